@@ -1,0 +1,53 @@
+"""Arrays that users hand in: concrete ones stay in NumPy float64, traced ones in JAX."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jrbd._errors import Error
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer, whose value the host cannot see."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` for traced values; otherwise NumPy, which keeps float64 whatever JAX's mode."""
+    return jnp if is_traced(*trees) else np
+
+
+def as_array(name: str, value: Any) -> Any:
+    """`value` as an array of real numbers. JAX arrays pass unchanged."""
+    if not isinstance(value, jax.Array):
+        try:
+            value = namespace(value).asarray(value)
+        except (TypeError, ValueError) as error:
+            raise Error(f"`{name}` is not an array of numbers: {error}") from None
+    if not any(jnp.issubdtype(value.dtype, kind) for kind in (np.floating, np.integer, np.bool_)):
+        raise Error(f"`{name}` has dtype {value.dtype}, expected real numbers.")
+    return value
+
+
+def batch_shape(name: str, value: Any, core: tuple[int, ...]) -> tuple[int, ...]:
+    """The leading axes of `value`, whose last axes must be `core`."""
+    shape = np.shape(value)
+    rank = len(shape) - len(core)
+    if rank < 0 or shape[rank:] != core:
+        raise Error(f"`{name}` has shape {shape}, expected {core} after any leading batch axes.")
+    return shape[:rank]
+
+
+def as_leaf(name: str, value: Any, core: tuple[int, ...]) -> Any:
+    """`value` as a checked leaf of an immutable pytree: traced, or a finite, read-only NumPy float64 array."""
+    value = as_array(name, value)
+    batch_shape(name, value, core)
+    if is_traced(value):
+        return value
+    value = np.array(value, np.float64)
+    if not np.isfinite(value).all():
+        raise Error(f"`{name}` must be finite, but holds {value[~np.isfinite(value)].flat[0]}.")
+    value.flags.writeable = False
+    return value

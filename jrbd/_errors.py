@@ -1,0 +1,29 @@
+"""The errors and warnings that jrbd raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(ValueError):
+    """Base of every error that jrbd raises for bad input."""
+
+
+class ModelError(Error):
+    """A robot's description is malformed, ambiguous or cannot be computed with."""
+
+
+class ModelWarning(UserWarning):
+    """A robot's description is untidy, or holds something that jrbd does not model."""
+
+
+class FallbackWarning(UserWarning):
+    """A function runs on plain XLA because it cannot be compiled to a kernel."""
+
+
+def unknown_name(what: str, name: object, valid: Iterable[str]) -> str:
+    """The message for a name that is not among `valid`, with the closest ones."""
+    valid = list(valid)
+    if not valid:
+        return f"Unknown {what} {name!r}: there are none."
+    closest = difflib.get_close_matches(str(name), valid, n=6, cutoff=0)
+    return f"Unknown {what} {name!r}. {'Valid' if len(valid) <= 6 else 'Closest'}: {', '.join(map(repr, closest))}."

@@ -1,0 +1,1 @@
+"""Robots: their static tree, their leaves, and the space of their configurations."""
