@@ -2,15 +2,19 @@
 
 from jrbd import spatial
 from jrbd._errors import Error, FallbackWarning, ModelError, ModelWarning
+from jrbd._loaders.load import load
+from jrbd._model.builder import Builder
 from jrbd._model.robot import Geometry, Robot, stack
 
 __all__ = [
+    "Builder",
     "Error",
     "FallbackWarning",
     "Geometry",
     "ModelError",
     "ModelWarning",
     "Robot",
+    "load",
     "spatial",
     "stack",
 ]

@@ -1,0 +1,1 @@
+"""Reads URDF and MJCF, through the `Builder`."""

@@ -1,0 +1,115 @@
+"""Reads XML as people save it, within limits on size, and remembers the line of each element."""
+
+import codecs
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from xml.parsers import expat
+
+from jrbd._errors import ModelError
+
+MAX_BYTES = 32 * 2**20
+MAX_ELEMENTS = 500_000
+MAX_DEPTH = 1000
+
+# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+# Each also matches up to the end of the text, so that many unclosed ones cannot make the search quadratic.
+_ASIDES = re.compile(r"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)|<\?.*?(?:\?>|\Z)", re.DOTALL)
+_ENCODING = re.compile(r"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.:-]+)["']""")
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Element:
+    tag: str
+    attributes: dict[str, str]
+    line: int
+    children: list["Element"] = dataclasses.field(default_factory=list)
+
+    def all(self, tag: str) -> list["Element"]:
+        return [child for child in self.children if child.tag == tag]
+
+    def walk(self) -> Iterator["Element"]:
+        """This element and all within it, in the order of the file."""
+        pending = [self]
+        while pending:
+            element = pending.pop()
+            yield element
+            pending += reversed(element.children)
+
+
+def read_text(path: Path) -> str:
+    """A file's text, in the encoding that its first bytes or its declaration give, else UTF-8."""
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ModelError(f"The file is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    encoding = _encoding(data)
+    try:
+        # Bytes that do not decode are refused only once comments are gone, since they do no harm there.
+        return data.decode(encoding, "surrogateescape")
+    except (LookupError, UnicodeError) as error:
+        raise ModelError(f"The file cannot be read as {encoding}: {error}.") from None
+
+
+def _encoding(data: bytes) -> str:
+    for encoding in _WIDE_ENCODINGS:
+        if data.startswith(tuple(first.encode(encoding) for first in "\ufeff< \t\r\n")):
+            return encoding
+    if not data.startswith(codecs.BOM_UTF8):
+        for aside in _ASIDES.finditer(data[: 2**16].decode("latin-1")):
+            # A file that declares a wide encoding but does not begin like one was saved again as UTF-8.
+            if (declared := _ENCODING.match(aside[0])) and not re.match(r"(?i)utf-?(16|32)|unicode", declared[1]):
+                return declared[1]
+    return "utf-8"
+
+
+def cleaned(text: str) -> str:
+    """The text without byte-order mark, declaration and comments, with all else on the line where it was.
+
+    Robot software accepts comments and declarations that strict XML does not, so the parser never sees them.
+    """
+    if len(text) > MAX_BYTES:
+        raise ModelError(f"The text is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = _ASIDES.sub(lambda m: "\n" * m[0].count("\n") if m[0].endswith(("-->", "?>")) else m[0], text)
+    if bad := re.search("[\ud800-\udfff]", text):
+        line = text.count("\n", 0, bad.start()) + 1
+        raise ModelError(
+            f"On line {line} there are bytes that are not valid in the file's encoding. "
+            "Save it as UTF-8, or name its encoding in the XML declaration."
+        )
+    return text
+
+
+def parse(text: str) -> Element:
+    """The root element of `cleaned` text. Its namespace prefix is dropped throughout; others stay part of the tag."""
+    parser, open_elements, count, prefix = expat.ParserCreate(), [Element("", {}, 0)], 0, ""
+
+    def refuse(cause: str) -> None:
+        raise ModelError(f"On line {parser.CurrentLineNumber}, {cause}.")
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal count, prefix
+        if count == 0:
+            prefix = tag[: tag.rfind(":") + 1]
+        if (count := count + 1) > MAX_ELEMENTS:
+            refuse(f"the number of elements passes the limit of {MAX_ELEMENTS}")
+        if len(open_elements) > MAX_DEPTH:
+            refuse(f"elements are nested deeper than the limit of {MAX_DEPTH}")
+        element = Element(tag.removeprefix(prefix), attributes, parser.CurrentLineNumber)
+        open_elements[-1].children.append(element)
+        open_elements.append(element)
+
+    parser.StartElementHandler = start
+    parser.EndElementHandler = lambda _: open_elements.pop()
+    # Both can multiply the size of a small file without bound.
+    parser.EntityDeclHandler = lambda name, *_: refuse(f"the entity {name!r} is declared; entities are not expanded")
+    parser.AttlistDeclHandler = lambda name, *_: refuse(f"attributes of <{name}> are declared; a DTD is not applied")
+    try:
+        parser.Parse(text, True)
+    except expat.ExpatError as error:
+        inside = f", inside the <{open_elements[-1].tag}> of line {open_elements[-1].line}" if open_elements[1:] else ""
+        raise ModelError(f"Malformed XML on line {error.lineno}{inside}: {expat.ErrorString(error.code)}.") from None
+    return open_elements[0].children[0]

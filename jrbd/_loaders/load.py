@@ -1,0 +1,64 @@
+"""Loads a robot from a file or from text, whichever format it is in."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from jrbd._errors import Error, ModelError
+from jrbd._loaders.document import cleaned, parse, read_text
+from jrbd._loaders.urdf import read_urdf
+from jrbd._model.robot import Robot
+from jrbd.spatial._conventions import Convention
+
+
+def load(
+    source: str | os.PathLike[str],
+    *,
+    floating: bool = False,
+    convention: Convention | None = None,
+    mimic: bool = True,
+    lock: Mapping[str, ArrayLike] | None = None,
+    actuated: Sequence[str] | None = None,
+) -> Robot:
+    """The robot that a URDF or MJCF describes. Meshes need not exist, unless a body's mass comes from one.
+
+    Args:
+        source: A path, or XML text. The format is told from the content.
+        floating: Whether to give the root link a free joint, named `root_joint`, if it has none.
+        convention: The layout of `q` and `v`. By default `"pinocchio"` for URDF and `"mujoco"` for MJCF.
+        mimic: If false, `<mimic>` is ignored and followers have coordinates of their own.
+        lock: Joints to weld, each with its coordinates. Their followers are welded with them.
+        actuated: The joints that `u` drives, in order. By default an MJCF's actuated joints, if each actuator
+            drives one joint; else all but free joints.
+
+    Raises:
+        ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
+        OSError: The file cannot be opened.
+    """
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"`source` is a {type(source).__name__}, expected a path or XML text.")
+    is_text = isinstance(source, str) and (source.lstrip("\ufeff \t\r\n")[:1] in ("<", "") or "\n" in source)
+    path = None if is_text else Path(source).expanduser()
+    label = "XML text" if path is None else str(path)
+    with _naming(label):
+        text = cleaned(str(source) if path is None else read_text(path))
+        root = parse(text)
+        if root.tag == "robot":
+            builder = read_urdf(root, convention or "pinocchio", mimic)
+        else:
+            raise ModelError(f"The root element is <{root.tag}>, expected <robot> (URDF) or <mujoco> (MJCF).")
+        robot = builder._assemble(floating, convention, mimic, lock, actuated)
+    builder._description.findings.warn(label)
+    return robot
+
+
+@contextlib.contextmanager
+def _naming(label: str) -> Iterator[None]:
+    """Puts the file's name before the message of a `ModelError`."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{label}: {error}") from None

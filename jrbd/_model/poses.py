@@ -1,0 +1,37 @@
+"""Rotations and 4 × 4 poses on the host, in float64 whatever JAX's mode. Quaternions are xyzw."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def pose(position: ArrayLike = (0, 0, 0), rotation: np.ndarray | None = None) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, 3] = position
+    if rotation is not None:
+        matrix[:3, :3] = rotation
+    return matrix
+
+
+def unit(vector: ArrayLike) -> np.ndarray:
+    """A non-zero vector at length one, however short or long it was."""
+    vector = np.asarray(vector, float) / np.abs(vector).max()
+    return vector / np.linalg.norm(vector)
+
+
+def axis_rotation(axis: np.ndarray, angle: float) -> np.ndarray:
+    """The rotation about a unit axis: Rodrigues' formula."""
+    x, y, z = axis
+    along, across = np.outer(axis, axis), np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return along + np.cos(angle) * (np.eye(3) - along) + np.sin(angle) * across
+
+
+def rpy_rotation(rpy: np.ndarray) -> np.ndarray:
+    """Roll, pitch and yaw about the fixed x, y and z axes, in that order."""
+    roll, pitch, yaw = map(axis_rotation, np.eye(3), rpy)
+    return yaw @ pitch @ roll
+
+
+def quaternion_rotation(xyzw: ArrayLike) -> np.ndarray:
+    x, y, z, w = unit(xyzw)
+    across = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    return np.eye(3) + 2 * (w * across + across @ across)
