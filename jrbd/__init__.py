@@ -1,8 +1,8 @@
 """Rigid-body dynamics in JAX, on compiled kernels."""
 
-from jrbd import spatial
+from jrbd import robots, spatial
 from jrbd._errors import Error, FallbackWarning, ModelError, ModelWarning
-from jrbd._loaders.load import load
+from jrbd._loaders.load import from_mujoco, load
 from jrbd._model.builder import Builder
 from jrbd._model.robot import Geometry, Robot, stack
 
@@ -14,7 +14,9 @@ __all__ = [
     "ModelError",
     "ModelWarning",
     "Robot",
+    "from_mujoco",
     "load",
+    "robots",
     "spatial",
     "stack",
 ]

@@ -13,10 +13,16 @@ MAX_BYTES = 32 * 2**20
 MAX_ELEMENTS = 500_000
 MAX_DEPTH = 1000
 
+XACRO = re.compile(r"\$[{(]")
+RUN_XACRO = "is unexpanded xacro. Run `xacro` on the file first."
+
 # UTF-32 comes first, since its little-endian mark begins with UTF-16's.
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 # Each also matches up to the end of the text, so that many unclosed ones cannot make the search quadratic.
 _ASIDES = re.compile(r"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)|<\?.*?(?:\?>|\Z)", re.DOTALL)
+_START_TAG = re.compile(r"<[\w:][^<>]*>")
+_VALUE = re.compile(r"""("[^"]*"|'[^']*')(?=(\w)?)""")
+_BARE_AMPERSAND = re.compile(r"&(?!#?\w{1,100};)")
 _ENCODING = re.compile(r"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.:-]+)["']""")
 
 
@@ -32,7 +38,7 @@ class Element:
 
     def walk(self) -> Iterator["Element"]:
         """This element and all within it, in the order of the file."""
-        pending = [self]
+        pending: list[Element] = [self]
         while pending:
             element = pending.pop()
             yield element
@@ -68,7 +74,8 @@ def _encoding(data: bytes) -> str:
 def cleaned(text: str) -> str:
     """The text without byte-order mark, declaration and comments, with all else on the line where it was.
 
-    Robot software accepts comments and declarations that strict XML does not, so the parser never sees them.
+    Robot software accepts comments and declarations that strict XML does not, so the parser never sees them. It also
+    accepts a bare `&` and attributes with no space between them, which are mended.
     """
     if len(text) > MAX_BYTES:
         raise ModelError(f"The text is larger than the limit of {MAX_BYTES >> 20} MiB.")
@@ -80,7 +87,8 @@ def cleaned(text: str) -> str:
             f"On line {line} there are bytes that are not valid in the file's encoding. "
             "Save it as UTF-8, or name its encoding in the XML declaration."
         )
-    return text
+    text = _START_TAG.sub(lambda tag: _VALUE.sub(lambda value: value[1] + " " * bool(value[2]), tag[0]), text)
+    return _BARE_AMPERSAND.sub("&amp;", text)
 
 
 def parse(text: str) -> Element:

@@ -4,11 +4,15 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from jrbd._errors import Error, ModelError
 from jrbd._loaders.document import cleaned, parse, read_text
+from jrbd._loaders.mjcf import read_mjcf
+from jrbd._loaders.mjcf_compile import Compiled, compile_mjcf, mujoco_module
+from jrbd._loaders.mjcf_source import Source
 from jrbd._loaders.urdf import read_urdf
 from jrbd._model.robot import Robot
 from jrbd.spatial._conventions import Convention
@@ -44,14 +48,42 @@ def load(
     path = None if is_text else Path(source).expanduser()
     label = "XML text" if path is None else str(path)
     with _naming(label):
-        text = cleaned(str(source) if path is None else read_text(path))
-        root = parse(text)
+        root = parse(cleaned(str(source) if path is None else read_text(path)))
         if root.tag == "robot":
             builder = read_urdf(root, convention or "pinocchio", mimic)
+        elif root.tag == "mujoco":
+            builder, floating = read_mjcf(compile_mjcf(Source(root, path), floating), floating), False
+        elif root.tag == "mujocoinclude":
+            raise ModelError("The root element is <mujocoinclude>: this is a fragment. Load the file that includes it.")
         else:
             raise ModelError(f"The root element is <{root.tag}>, expected <robot> (URDF) or <mujoco> (MJCF).")
         robot = builder._assemble(floating, convention, mimic, lock, actuated)
     builder._description.findings.warn(label)
+    return robot
+
+
+def from_mujoco(
+    mj_model: Any,
+    *,
+    floating: bool = False,
+    convention: Convention | None = None,
+    mimic: bool = True,
+    lock: Mapping[str, ArrayLike] | None = None,
+    actuated: Sequence[str] | None = None,
+) -> Robot:
+    """The robot that a `mujoco.MjModel` holds, with any changes made to it since it was compiled.
+
+    The options are those of `load`. The model is not changed, and the robot shares no memory with it.
+    """
+    if not isinstance(mj_model, mujoco_module().MjModel):
+        raise Error(
+            f"`mj_model` is a {type(mj_model).__name__}, expected a `mujoco.MjModel`. "
+            "Compile an `MjSpec` first; for a path or XML text, use `jrbd.load`."
+        )
+    with _naming("MuJoCo model"):
+        builder = read_mjcf(Compiled(mj_model, {}, []), floating)
+        robot = builder._assemble(False, convention, mimic, lock, actuated)
+    builder._description.findings.warn(f"MuJoCo model {robot.name!r}")
     return robot
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jrbd._errors import ModelError, unknown_name
-from jrbd._loaders.document import Element
+from jrbd._loaders.document import RUN_XACRO, XACRO, Element
 from jrbd._model.builder import Builder
 from jrbd._model.description import ONE_COORDINATE, Findings
 from jrbd._model.poses import quaternion_rotation, rpy_rotation
@@ -17,8 +17,6 @@ from jrbd.spatial._conventions import Convention
 _KINDS = {kind: kind for kind in ("revolute", "continuous", "prismatic", "planar", "fixed", "spherical")}
 _KINDS |= {"floating": "free"}
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_XACRO = re.compile(r"\$[{(]")
-_RUN_XACRO = "is unexpanded xacro. Run `xacro` on the file first."
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _CHILDREN = {
     "robot": ("link", "joint"),
@@ -74,8 +72,8 @@ class _Node:
         text = self.element.attributes.get(attribute, "")
         if not text.strip():
             raise self.error(f"`{attribute}` is missing or empty.")
-        if _XACRO.search(text):
-            raise self.error(f'{attribute}="{text[:200]}" {_RUN_XACRO}')
+        if XACRO.search(text):
+            raise self.error(f'{attribute}="{text[:200]}" {RUN_XACRO}')
         return text
 
     def numbers(self, attribute: str, size: int, default: Any = None) -> np.ndarray:
@@ -137,7 +135,7 @@ def _refuse_xacro(root: Element) -> None:
         for element in pending.pop().children:
             if element.tag.startswith(tuple(prefixes)):
                 name = f" {element.attributes['name']!r}" if "name" in element.attributes else ""
-                raise ModelError(f"<{element.tag}>{name} on line {element.line} {_RUN_XACRO}")
+                raise ModelError(f"<{element.tag}>{name} on line {element.line} {RUN_XACRO}")
             if element.tag in _CHILDREN:
                 pending.append(element)
 

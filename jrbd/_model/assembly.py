@@ -51,8 +51,7 @@ def assemble(
             raise ModelError(f"Joint {ROOT_JOINT!r}: duplicate name, since `floating=True` adds a joint of that name.")
         chains[next(iter(chains))] = [root_joint]
     entries = {joint.name: joint for chain in chains.values() for joint in chain}
-    if (count := sum(joint.kind != "fixed" for joint in entries.values())) > MAX_JOINTS:
-        raise ModelError(f"There are {count} moving joints, more than the limit of {MAX_JOINTS}.")
+    check_joint_count(sum(joint.kind != "fixed" for joint in entries.values()))
     welded, following = locked_positions(entries, lock, convention), {}
     if mimic:
         following, still = resolve_followers(entries, welded)
@@ -101,6 +100,11 @@ def assemble(
     leaves["spring_reference"] = np.array(laid_out("spring_reference", {}))
     leaves |= {"inertia": _inertias(description, tree), "gravity": description.gravity}
     return Robot(**leaves, _tree=tree).replace(**leaves)
+
+
+def check_joint_count(count: int) -> None:
+    if count > MAX_JOINTS:
+        raise ModelError(f"There are {count} moving joints, more than the limit of {MAX_JOINTS}.")
 
 
 def _floats_already(description: Description, chains: Chains) -> bool:

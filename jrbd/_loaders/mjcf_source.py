@@ -1,0 +1,183 @@
+"""Gathers an MJCF and the files that it includes into plain XML for MuJoCo, less what has no bearing on dynamics.
+
+MuJoCo could open the files itself, but it reads only UTF-8, has no limits on size, and needs every texture.
+"""
+
+import math
+import os
+import re
+from pathlib import Path
+from xml.sax.saxutils import quoteattr
+
+from jrbd._errors import ModelError
+from jrbd._loaders.document import MAX_BYTES, MAX_DEPTH, RUN_XACRO, XACRO, Element, cleaned, parse, read_text
+
+MAX_FILES = 1000
+MAX_FILE_DEPTH = 50
+MAX_COPIES = 20_000
+"""The most elements that `<replicate>`, `<attach>`, `<composite>` and `<flexcomp>` may add."""
+
+_IGNORED = {"camera", "contact", "custom", "light", "material", "sensor", "size", "skin", "texture", "visual"}
+_DROPPED = re.compile(r"material|meshdir|assetdir|texturedir|strippath|xmlns|.*:.*")
+_HOLDS_A_NAME = re.compile(
+    r"name|\w*class|model|prefix|sep|file|mesh|hfield|instance|key|value|frame|flex"
+    r"|(joint\w*|\w*site|body|geom|tendon)[12]?"
+)
+_NOT_FINITE = re.compile(r"(?i)(?<!\S)[+-]?(nan(\(\w*\))?|inf|infinity)(?!\S)")
+
+
+class Source:
+    """The XML of a model and of those that it attaches, with one element on each line.
+
+    Attributes:
+        text: The model itself.
+        models: The models that it attaches, by the file names that `text` gives them.
+    """
+
+    def __init__(self, root: Element, path: Path | None) -> None:
+        self.models: dict[str, bytes] = {}
+        # No two models use the same line, so that a line in one of MuJoCo's messages tells the file too.
+        self._places: list[str] = []
+        self._paths: dict[Element, Path] = {}
+        self._files = self._bytes = self._copies = 0
+        directory = Path.cwd() if path is None else path.absolute().parent
+        self.text, _ = self._model(root, directory, () if path is None else (path.resolve(),))
+
+    def located(self, message: str) -> str:
+        """One of MuJoCo's messages on one line, with the lines and files that the user knows."""
+
+        def place(match: re.Match[str]) -> str:
+            return self._places[int(match[1]) - 1] if 0 < int(match[1]) <= len(self._places) else ""
+
+        message = re.sub(r"\b(XML )?Error: ", "", message)
+        return ". ".join(re.sub(r"\bline (\d+)", place, line).strip(" .") for line in message.strip().splitlines())
+
+    def _place(self, element: Element) -> str:
+        return f"line {element.line}" + (f" of {self._paths[element]}" if element in self._paths else "")
+
+    def _error(self, element: Element, cause: str) -> ModelError:
+        name = f" {element.attributes['name']!r}" if "name" in element.attributes else ""
+        return ModelError(f"<{element.tag}>{name} on {self._place(element)}: {cause}")
+
+    def _model(self, root: Element, directory: Path, callers: tuple[Path, ...]) -> tuple[str, int]:
+        """A whole model's text, and the number of its elements once copies are made."""
+        self._include(root, directory, callers)
+        self._prune(root)
+        self._resolve_assets(root, directory)
+        sizes = {}
+        for element in [model for asset in root.all("asset") for model in asset.all("model")]:
+            path, attached = self._read(element, directory, callers)
+            if attached.tag != "mujoco":
+                raise self._error(element, f"the root element of {path} is <{attached.tag}>, expected <mujoco>.")
+            name = element.attributes.get("name", attached.attributes.get("model", "MuJoCo Model"))
+            text, sizes[name] = self._model(attached, path.parent, (*callers, path.resolve()))
+            element.attributes["file"] = f"model_{len(self.models)}.xml"
+            self.models[element.attributes["file"]] = text.encode()
+        size = self._count(root, sizes)
+        return self._write(root), size
+
+    def _find(self, element: Element, name: str, directory: Path) -> Path:
+        """As in MuJoCo, a file is sought from the model's folder, and then from that of the file that names it."""
+        folders = [directory, self._paths[element].parent] if element in self._paths else [directory]
+        paths = [folder / name.replace("\\", "/") for folder in folders]
+        return next(filter(os.path.isfile, paths), paths[0])
+
+    def _read(self, element: Element, directory: Path, callers: tuple[Path, ...]) -> tuple[Path, Element]:
+        """The file that an element names, and its root."""
+        if not element.attributes.get("file"):
+            raise self._error(element, "`file` is missing or empty.")
+        path = self._find(element, element.attributes["file"], directory)
+        if not os.path.isfile(path):
+            raise self._error(element, f"there is no file {path}.")
+        if path.resolve() in callers:
+            raise self._error(element, f"{path} includes itself, in a cycle.")
+        self._files, self._bytes = self._files + 1, self._bytes + path.stat().st_size
+        if self._files > MAX_FILES or len(callers) > MAX_FILE_DEPTH or self._bytes > MAX_BYTES:
+            limits = f"{MAX_FILES} files, {MAX_FILE_DEPTH} deep and {MAX_BYTES >> 20} MiB in all"
+            raise self._error(element, f"the included files pass the limit of {limits}.")
+        try:
+            root = parse(cleaned(read_text(path)))
+        except (ModelError, OSError) as error:
+            raise self._error(element, f"{path}: {error}") from None
+        self._paths |= dict.fromkeys(root.walk(), path)
+        return path, root
+
+    def _include(self, root: Element, directory: Path, callers: tuple[Path, ...]) -> None:
+        for parent in [element for element in root.walk() if element.all("include")]:
+            children = []
+            for child in parent.children:
+                if child.tag == "include":
+                    path, included = self._read(child, directory, callers)
+                    self._include(included, directory, (*callers, path.resolve()))
+                    children += included.children
+                else:
+                    children.append(child)
+            parent.children = children
+
+    def _prune(self, root: Element) -> None:
+        """Drops what is ignored, and refuses the values that MuJoCo would take without an error."""
+        for element in root.walk():
+            if element.tag.startswith("xacro:"):
+                raise self._error(element, f"this {RUN_XACRO}")
+            element.children = [
+                child
+                for child in element.children
+                if child.tag not in _IGNORED and (":" not in child.tag or child.tag.startswith("xacro:"))
+            ]
+            for key, text in element.attributes.items():
+                if XACRO.search(text) and key != "file" and not _DROPPED.fullmatch(key):
+                    raise self._error(element, f'{key}="{text[:200]}" {RUN_XACRO}')
+                if not _HOLDS_A_NAME.fullmatch(key) and not _DROPPED.fullmatch(key):
+                    for word in _NOT_FINITE.finditer(text):
+                        if not (key.endswith("range") and "inf" in word[0].lower()):
+                            raise self._error(element, f'in {key}="{text[:200]}", {word[0]!r} is not a finite number.')
+        # Extensions are often there for a sensor alone, and need not be installed then.
+        others = [child for child in root.children if child.tag != "extension"]
+        if not any(element.tag == "plugin" for child in others for element in child.walk()):
+            root.children = others
+
+    def _resolve_assets(self, root: Element, directory: Path) -> None:
+        """Makes the paths of meshes absolute, since MuJoCo is given text, which lies in no folder."""
+        folder, strip = "", False
+        for compiler in root.all("compiler"):
+            folder = compiler.attributes.get("meshdir", compiler.attributes.get("assetdir", folder))
+            strip = compiler.attributes.get("strippath", str(strip).lower()) == "true"
+        for element in root.walk():
+            if element.tag in ("mesh", "flexcomp") and (name := element.attributes.get("file")):
+                name = re.split(r"[/\\]", name)[-1] if strip else name
+                paths = [self._find(element, each, directory) for each in (os.path.join(folder, name), name)]
+                is_beside_include = element in self._paths and not os.path.isfile(paths[0]) and os.path.isfile(paths[1])
+                element.attributes["file"] = str(paths[is_beside_include])
+
+    def _count(self, root: Element, attached: dict[str, int]) -> int:
+        """The number of elements once copies are made. Refuses a small file that stands for a huge model."""
+        size, pending = 0, [(root, 1, 0)]
+        while pending:
+            element, copies, depth = pending.pop()
+            if element.tag in ("replicate", "composite", "flexcomp"):
+                counts = re.findall(r"\d{1,18}", element.attributes.get("count", ""))[:3]
+                copies *= math.prod(max(int(count), 1) for count in counts)
+            elif element.tag == "attach":
+                copies *= attached.get(element.attributes.get("model", ""), 1)
+            size, self._copies = size + copies, self._copies + copies - 1
+            if self._copies > MAX_COPIES:
+                raise self._error(element, f"the number of copied elements passes the limit of {MAX_COPIES}.")
+            if depth > MAX_DEPTH:
+                raise self._error(element, f"elements are nested deeper than the limit of {MAX_DEPTH}.")
+            pending += [(child, copies, depth + 1) for child in element.children]
+        return size
+
+    def _write(self, root: Element) -> str:
+        parts = ["\n" * len(self._places)]
+        pending: list[Element | str] = [root]
+        while pending:
+            element = pending.pop()
+            if isinstance(element, str):
+                parts.append(element)
+                continue
+            kept = (f" {k}={quoteattr(v)}" for k, v in element.attributes.items() if not _DROPPED.fullmatch(k))
+            parts.append(f"<{element.tag}{''.join(kept)}{'' if element.children else '/'}>\n")
+            self._places.append(self._place(element))
+            if element.children:
+                pending += [f"</{element.tag}>", *reversed(element.children)]
+        return "".join(parts)

@@ -1,0 +1,67 @@
+"""The Franka Emika Panda."""
+
+import math
+
+from jrbd._model.builder import Builder
+from jrbd._model.robot import Robot
+from jrbd.robots._inertia import symmetric
+
+# Craig's Denavit-Hartenberg parameters a, d and alpha (in quarter turns); position, velocity and effort limits.
+_JOINTS = (
+    (0.0, 0.333, 0, -2.8973, 2.8973, 2.175, 87),
+    (0.0, 0.0, -1, -1.7628, 1.7628, 2.175, 87),
+    (0.0, 0.316, 1, -2.8973, 2.8973, 2.175, 87),
+    (0.0825, 0.0, 1, -3.0718, -0.0698, 2.175, 87),
+    (-0.0825, 0.384, -1, -2.8973, 2.8973, 2.61, 12),
+    (0.0, 0.0, 1, -0.0175, 3.7525, 2.61, 12),
+    (0.088, 0.0, 1, -2.8973, 2.8973, 2.61, 12),
+)
+# Mass, centre of mass and the inertia about it (xx, xy, xz, yy, yz, zz), from the base outwards.
+_LINKS = (
+    (0.629769, (-0.041018, -0.00014, 0.049974), (0.00315, 8.2904e-7, 0.00015, 0.00388, 8.2299e-6, 0.004285)),
+    (4.970684, (0.003875, 0.002081, -0.04762), (0.70337, -0.000139, 0.006772, 0.70661, 0.019169, 0.009117)),
+    (0.646926, (-0.003141, -0.02872, 0.003495), (0.007962, -0.003925, 0.010254, 0.02811, 0.000704, 0.025995)),
+    (3.228604, (0.027518, 0.039252, -0.066502), (0.037242, -0.004761, -0.011396, 0.036155, -0.012805, 0.01083)),
+    (3.587895, (-0.05317, 0.104419, 0.027454), (0.025853, 0.007796, -0.001332, 0.019552, 0.008641, 0.028323)),
+    (1.225946, (-0.011953, 0.041065, -0.038437), (0.035549, -0.002117, -0.004037, 0.029474, 0.000229, 0.008627)),
+    (1.666555, (0.060149, -0.014117, -0.010517), (0.001964, 0.000109, -0.001158, 0.004354, 0.000341, 0.005433)),
+    (0.735522, (0.010517, -0.004252, 0.061597), (0.012516, -0.000428, -0.001196, 0.010027, -0.000741, 0.004815)),
+)
+_HOME = (0, -math.pi / 4, 0, -3 * math.pi / 4, 0, math.pi / 2, math.pi / 4)
+
+
+def panda() -> Robot:
+    """The Franka Emika Panda: seven joints, and the hand with its fingers shut.
+
+    The frame `panda_hand_tcp` lies between the fingertips, and the keyframe `home` is the usual ready pose. The
+    figures are those of Franka Emika's `franka_ros` (Apache-2.0), whose inertias come from Gaz, Cognetti, Oliva,
+    Robuffo Giordano and De Luca, "Dynamic identification of the Franka Emika Panda robot with retrieval of feasible
+    parameters using penalty-based optimization" (2019).
+    """
+    builder = Builder("panda")
+    for i, (mass, com, inertia) in enumerate(_LINKS):
+        builder.add_link(f"panda_link{i}", mass, com, symmetric(*inertia))
+    for i, (a, d, turns, lower, upper, velocity, effort) in enumerate(_JOINTS, 1):
+        builder.add_joint(
+            f"panda_joint{i}",
+            "revolute",
+            f"panda_link{i - 1}",
+            f"panda_link{i}",
+            position=(a, -turns * d, 0 if turns else d),
+            rpy=(turns * math.pi / 2, 0, 0),
+            lower=lower,
+            upper=upper,
+            velocity_limit=velocity,
+            effort_limit=effort,
+            damping=0.003,
+        )
+    builder.add_link("panda_link8")
+    builder.add_joint("panda_joint8", "fixed", "panda_link7", "panda_link8", position=(0, 0, 0.107))
+    builder.add_link("panda_hand", 0.73, (-0.01, 0, 0.03), (0.001, 0.0025, 0.0017))
+    builder.add_joint("panda_hand_joint", "fixed", "panda_link8", "panda_hand", rpy=(0, 0, -math.pi / 4))
+    for finger in ("panda_leftfinger", "panda_rightfinger"):
+        builder.add_link(finger, 0.015, inertia=(2.375e-6, 2.375e-6, 7.5e-7))
+        builder.add_joint(f"{finger}_joint", "fixed", "panda_hand", finger, position=(0, 0, 0.0584))
+    builder.add_frame("panda_hand_tcp", "panda_hand", (0, 0, 0.1034))
+    builder.add_keyframe("home", {f"panda_joint{i}": angle for i, angle in enumerate(_HOME, 1)})
+    return builder.build()
