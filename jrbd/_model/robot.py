@@ -317,6 +317,12 @@ class Robot(eqx.Module):
             return ()
         return singular_joints(self._tree, np.asarray(self.inertia, float), np.asarray(self.armature, float))
 
+    def _refreshed(self) -> "Robot":
+        """The robot, no longer marked singular if its leaves have been mended by other means than `replace`."""
+        if not self._singular or is_traced(self.inertia, self.armature):
+            return self
+        return dataclasses.replace(self, _singular=self._find_singular())
+
     def _core_shapes(self) -> dict[str, Any]:
         """The shape of each field's leaves without batch axes."""
         shapes: dict[str, Any] = dict.fromkeys(LEAVES, (self.nv,))

@@ -1,0 +1,183 @@
+"""The one decorator of public functions: shape checks, precision, batch axes, `jit` and fusion.
+
+A public function is written for one state, and its annotations tell the rest. An argument is one of:
+
+- an array, annotated with jaxtyping. An axis name stands for a size of the first robot's `_sizes()`, or else for any
+  size that agrees between the arguments;
+- a pytree whose class has `_core_shapes()`, which gives each field's shape without batch axes, or a sequence of them;
+- anything else, which is static.
+"""
+
+import collections.abc
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar, overload
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jrbd._arrays import as_array, batch_shape
+from jrbd._compiler.fuse import call_fused
+from jrbd._errors import Error
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Arguments with these axes decide the precision. Where a function has none, all its arrays do.
+_STATE_AXES = {"nq", "nv", "nu", "nx", "ndx", "nq_all", "nv_all"}
+
+
+class _Array(NamedTuple):
+    axes: tuple[str, ...]
+    is_integer: bool
+    is_optional: bool
+
+    def accept(self, name: str, value: Any) -> Any:
+        if value is None:
+            if self.is_optional:
+                return None
+            raise Error(f"`{name}` is None, expected an array.")
+        if isinstance(value, jax.Array | float) or (type(value) is np.ndarray and value.dtype == np.float64):
+            return value
+        value = as_array(name, value)
+        return value if self.is_integer or value.dtype.kind == "f" else value.astype(float)
+
+
+class _Pytree(NamedTuple):
+    type: type
+    is_optional: bool
+    takes_several: bool
+
+    def accept(self, name: str, value: Any) -> Any:
+        if isinstance(value, self.type):
+            return value._refreshed() if hasattr(value, "_refreshed") else value
+        if value is None and self.is_optional:
+            return None
+        if self.takes_several and isinstance(value, list | tuple) and all(isinstance(x, self.type) for x in value):
+            return tuple(value)
+        raise Error(f"`{name}` is a {type(value).__name__}, expected a {self.type.__name__}.")
+
+
+def _kind(annotation: Any) -> _Array | _Pytree | None:
+    options = typing.get_args(annotation) or (annotation,)
+    is_optional = type(None) in options
+    for option in options:
+        if hasattr(option, "dim_str"):
+            return _Array(tuple(option.dim_str.split()), "float32" not in option.dtypes, is_optional)
+        if hasattr(option, "_core_shapes"):
+            return _Pytree(option, is_optional, collections.abc.Sequence in map(typing.get_origin, options))
+    return None
+
+
+def _static(name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_static(name, x) for x in value)
+    if isinstance(value, np.ndarray | np.generic):
+        return _static(name, value.tolist())
+    if isinstance(value, jax.Array) or not isinstance(value, collections.abc.Hashable):
+        raise Error(f"`{name}` is static, so it must be a plain Python value, not a {type(value).__name__}.")
+    return value
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any, tuple[int, ...]]]:
+    """The name, the value and the core shape of each leaf of a pytree argument."""
+    if not hasattr(value, "_core_shapes"):
+        for i, item in enumerate(value):
+            yield from _leaves(f"{name}[{i}]", item)
+        return
+    shapes = {field: iter(s if isinstance(s, list) else [s]) for field, s in value._core_shapes().items()}
+    for path, leaf in jax.tree.leaves_with_path(value):
+        yield name + jax.tree_util.keystr(path).replace("._", "."), leaf, next(shapes[path[0].name])
+
+
+def _core_shape(name: str, value: Any, axes: tuple[str, ...], sizes: dict[str, int]) -> tuple[int, ...]:
+    if value.ndim < len(axes) and not all(axis.isdigit() or axis in sizes for axis in axes):
+        expected = ", ".join(str(sizes.get(axis, axis)) for axis in axes)
+        raise Error(f"`{name}` has shape {value.shape}, expected ({expected}) after any leading batch axes.")
+    for axis, size in zip(reversed(axes), reversed(value.shape)):
+        sizes.setdefault(axis, size)
+    return tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in axes)
+
+
+def _batches(kinds: dict[str, Any], values: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    """The batch shape of each leaf, by name, in the order of the leaves of `values`."""
+    sizes = next((values[n]._sizes() for n in kinds if hasattr(values.get(n), "_sizes")), {})
+    found: dict[str, list[Any]] = {}
+    for name, kind in kinds.items():
+        value = values.get(name)
+        if isinstance(kind, _Pytree) and value is not None:
+            found[name] = list(_leaves(name, value))
+        elif value is not None:
+            if kind.is_integer and not jnp.issubdtype(value.dtype, jnp.integer):
+                raise Error(f"`{name}` has dtype {value.dtype}, expected integers.")
+            found[name] = [(name, as_array(name, value), _core_shape(name, value, kind.axes, sizes))]
+    return {leaf[0]: batch_shape(*leaf) for name in sorted(found) for leaf in found[name]}
+
+
+def _precision(kinds: dict[str, Any], values: dict[str, Any]) -> Any:
+    arrays = {n: k for n, k in kinds.items() if isinstance(k, _Array) and not k.is_integer and values[n] is not None}
+    voters = [values[n] for n, k in arrays.items() if _STATE_AXES.intersection(k.axes)]
+    voters = voters or [values[n] for n in arrays]
+    # A pytree that was computed from a state carries that state's precision.
+    voters = [x._state for x in values.values() if hasattr(x, "_state")] or voters
+    return jnp.promote_types(jnp.result_type(float, *voters), np.float32)
+
+
+def _mapped(f: Callable[[list[Any]], Any], leaves: list[Any], batches: dict[str, tuple[int, ...]]) -> Any:
+    """`f` over the first axis of the batch."""
+    try:
+        batch = np.broadcast_shapes(*batches.values())
+    except ValueError:
+        listed = ", ".join(f"{shape} for `{name}`" for name, shape in batches.items() if shape)
+        raise Error(f"The batch axes do not broadcast: {listed}.") from None
+    has_axis = [len(shape) == len(batch) for shape in batches.values()]
+    axes = [0 if has and len(x) == batch[0] else None for x, has in zip(leaves, has_axis)]
+    return jax.vmap(f, (axes,))([x[0] if has and axis is None else x for x, has, axis in zip(leaves, has_axis, axes)])
+
+
+@overload
+def public(fn: F) -> F: ...
+@overload
+def public(*, fused: bool) -> Callable[[F], F]: ...
+def public(fn: Any = None, *, fused: bool = True) -> Any:
+    """Makes a function of one state public. Unless `fused` is false, it runs as one kernel."""
+    if fn is None:
+        return functools.partial(public, fused=fused)
+    parameters = inspect.signature(fn).parameters
+    kinds = {name: kind for name, p in parameters.items() if (kind := _kind(p.annotation))}
+    positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    statics = [name for name in parameters if name not in kinds]
+    flags = [name for name in statics if parameters[name].annotation is bool]
+
+    def traced(options: tuple[Any, ...], values: dict[str, Any]) -> Any:
+        batches, (leaves, structure) = _batches(kinds, values), jax.tree.flatten(values)
+        if any(batches.values()):
+            # Going through `jit` again has every batch shape share the one trace of a single state.
+            return _mapped(lambda leaves: jitted(options, structure.unflatten(leaves)), leaves, batches)
+        dtype, static = _precision(kinds, values), dict(zip(statics, options))
+        for name in flags:
+            if static[name] not in (True, False):
+                raise Error(f"`{name}` is {static[name]!r}, expected True or False.")
+        cast = functools.partial(jax.tree.map, lambda x: jax.lax.convert_element_type(x, dtype))
+        values = {n: x if getattr(kinds[n], "is_integer", False) else cast(x) for n, x in values.items()}
+        if not fused:
+            return fn(**values, **static)
+        backend = next((values[n].backend for n in kinds if hasattr(values[n], "backend")), "auto")
+        return call_fused(fn.__name__, lambda values: fn(**values, **static), (values,), backend)
+
+    traced.__name__ = traced.__qualname__ = fn.__name__
+    jitted = jax.jit(traced, static_argnums=0)
+
+    @functools.wraps(fn)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(positional, args))
+        bound = defaults | given | kwargs
+        if len(args) > len(given) or bound.keys() != parameters.keys() or not given.keys().isdisjoint(kwargs):
+            fn(*args, **kwargs)  # Raises Python's own TypeError.
+        options = tuple([_static(name, bound[name]) for name in statics])
+        return jitted(options, {name: kind.accept(name, bound[name]) for name, kind in kinds.items()})
+
+    return wrapper

@@ -1,0 +1,1 @@
+"""The CPU back end: SIMD code by LLVM, called through XLA's foreign function interface."""

@@ -1,0 +1,161 @@
+"""Elementary functions over rows of numbers.
+
+The common ones are series on whole vectors, good to about two units in the last place. Any lane outside a series'
+range goes to the C library, as does every lane of the other functions, so no lane's result depends on its neighbours.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from jrbd._compiler.cpu.ir import SCALARS, Code, Module, literal, suffix, vector
+from jrbd._compiler.graph import F32, I32, I64, SIZES
+
+_HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
+_LOG_TWO = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+
+
+class _Lanes:
+    """Arithmetic on the host's vectors of one float type. A Python number stands for a constant."""
+
+    def __init__(self, code: Code, t: str) -> None:
+        self.code, self.t, self.is_single = code, t, t == F32
+        self.count = code.module.target.vector_bytes // SIZES[t]
+        self.integer, self.bits, self.mantissa = (I32, 32, 23) if self.is_single else (I64, 64, 52)
+        self.floats, self.integers = vector(SCALARS[t], self.count), vector(SCALARS[self.integer], self.count)
+        self.mask = vector("i1", self.count)
+
+    def _value(self, x: Any) -> str:
+        return x if isinstance(x, str) else literal(self.t, x, self.count)
+
+    def op(self, name: str, a: Any, b: Any) -> str:
+        return self.code.op(f"{name} {self.floats} {self._value(a)}, {self._value(b)}")
+
+    def call(self, name: str, *xs: Any) -> str:
+        return self.code.intrinsic(name, SCALARS[self.t], self.count, *map(self._value, xs))
+
+    def fma(self, *xs: Any) -> str:
+        return self.code.multiply_add(SCALARS[self.t], self.count, *map(self._value, xs))
+
+    def select(self, condition: str, a: Any, b: Any) -> str:
+        v = self.floats
+        return self.code.op(f"select {self.mask} {condition}, {v} {self._value(a)}, {v} {self._value(b)}")
+
+    def bitwise(self, name: str, a: str, b: str | int) -> str:
+        b = b if isinstance(b, str) else literal(self.integer, b, self.count)
+        return self.code.op(f"{name} {self.integers} {a}, {b}")
+
+    def to_bits(self, x: str) -> str:
+        return self.code.op(f"bitcast {self.floats} {x} to {self.integers}")
+
+    def from_bits(self, bits: str) -> str:
+        return self.code.op(f"bitcast {self.integers} {bits} to {self.floats}")
+
+    def series(self, x: str, coefficients: Sequence[float]) -> str:
+        total: Any = coefficients[-1]
+        for coefficient in reversed(coefficients[:-1]):
+            total = self.fma(total, x, coefficient)
+        return total
+
+    def reduce(self, x: str, period: Fraction, parts: int) -> tuple[str, str]:
+        """`x` less the nearest multiple `k` of `period`, and an integer whose low bits are those of `k`."""
+        shift = 1.5 * 2**self.mantissa
+        shifted = self.fma(x, float(1 / period), shift)
+        k, short = self.op("fsub", shifted, shift), 15 if self.is_single else 33
+        # Each part but the last is short enough for its product with k to be exact.
+        for i in range(parts):
+            scale = Fraction(2) ** (short - math.frexp(period)[1])
+            part = period if i == parts - 1 else round(period * scale) / scale
+            x, period = self.fma(k, -float(part), x), period - part
+        return x, self.to_bits(shifted)
+
+
+Results = tuple[list[str], str]
+"""The values, and the lanes in which they are right."""
+
+
+def _sincos(v: _Lanes, x: str) -> Results:
+    r, quadrant = v.reduce(x, _HALF_PI, 3)
+    square, terms = v.op("fmul", r, r), 5 if v.is_single else 8
+    odd = v.series(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)])
+    sine = v.fma(v.op("fmul", r, square), odd, r)
+    cosine = v.series(square, [(-1) ** n / math.factorial(2 * n) for n in range(terms + 1)])
+    is_odd, results = v.bitwise("icmp ne", v.bitwise("and", quadrant, 1), 0), []
+    for turn, pair in enumerate([(cosine, sine), (sine, cosine)]):
+        sign = v.bitwise("shl", v.bitwise("and", v.bitwise("add", quadrant, turn), 2), v.bits - 2)
+        results.append(v.from_bits(v.bitwise("xor", v.to_bits(v.select(is_odd, *pair)), sign)))
+    return results, v.op("fcmp olt", v.call("fabs", x), 500 if v.is_single else 1e6)
+
+
+def _exponential(v: _Lanes, x: str) -> tuple[str, str]:
+    """`s` and `p` such that exp(x) is `s (1 + p)`, where `s` is a power of two."""
+    r, k = v.reduce(x, _LOG_TWO, 2)
+    tail = v.series(r, [1 / math.factorial(n) for n in range(2, 8 if v.is_single else 14)])
+    scale = v.bitwise("shl", v.bitwise("add", k, 127 if v.is_single else 1023), v.mantissa)
+    return v.from_bits(scale), v.fma(v.op("fmul", r, r), tail, r)
+
+
+def _exp(v: _Lanes, x: str) -> Results:
+    scale, p = _exponential(v, x)
+    return [v.fma(scale, p, scale)], v.op("fcmp olt", v.call("fabs", x), 70 if v.is_single else 660)
+
+
+def _tanh(v: _Lanes, x: str) -> Results:
+    size = v.call("fabs", x)
+    scale, p = _exponential(v, v.op("fmul", v.select(v.op("fcmp olt", size, 20), size, 20), 2))
+    growth = v.fma(scale, p, v.op("fsub", scale, 1))
+    return [v.call("copysign", v.op("fdiv", growth, v.op("fadd", growth, 2)), x)], v.op("fcmp ord", x, x)
+
+
+def _atan2(v: _Lanes, y: str, x: str) -> Results:
+    a, b = v.call("fabs", y), v.call("fabs", x)
+    is_steep = v.op("fcmp ogt", a, b)
+    low, high = v.select(is_steep, b, a), v.select(is_steep, a, b)
+    is_wide, total = v.op("fcmp ogt", low, v.op("fmul", high, math.tan(math.pi / 8))), v.op("fadd", low, high)
+    z = v.op("fdiv", v.select(is_wide, v.op("fsub", low, high), low), v.select(is_wide, total, high))
+    square = v.op("fmul", z, z)
+    tail = v.series(square, [(-1) ** n / (2 * n + 1) for n in range(1, 9 if v.is_single else 20)])
+    angle = v.op("fadd", v.fma(v.op("fmul", z, square), tail, z), v.select(is_wide, math.pi / 4, 0))
+    angle = v.select(is_steep, v.op("fsub", math.pi / 2, angle), angle)
+    angle = v.select(v.op("fcmp olt", x, 0), v.op("fsub", math.pi, angle), angle)
+    is_ordinary = v.code.op(f"and {v.mask} {v.op('fcmp ogt', total, 1e-25)}, {v.op('fcmp olt', total, 1e30)}")
+    return [v.call("copysign", angle, y)], is_ordinary
+
+
+_SERIES: dict[str, Callable[..., Results]] = {"sincos": _sincos, "exp": _exp, "tanh": _tanh, "atan2": _atan2}
+
+
+def define(module: Module, name: str, t: str) -> str:
+    """A function of the arguments' rows, the results' rows and their length. Rows are padded to whole vectors."""
+    ins = ["%x", "%y"] if name in ("atan2", "pow", "fmod") else ["%x"]
+    outs = {"%sin": "sin", "%cos": "cos"} if name == "sincos" else {"%result": name}
+    scalar, size, width = SCALARS[t], SIZES[t], module.target.vector_bytes
+
+    def arguments(code: Code, type_: str, index: str, align: int) -> list[str]:
+        xs = [code.load(type_, code.at(row, index, size), align=align) for row in ins]
+        if name == "atan2":  # The graph does not keep the sign of zero, so take every zero as positive.
+            return [code.op(f"fadd {type_} {x}, zeroinitializer") for x in xs]
+        return xs
+
+    def by_library(code: Code, index: str) -> None:
+        xs = [(scalar, x) for x in arguments(code, scalar, index, size)]
+        for row, function in outs.items():
+            code.store(scalar, code.call(scalar, function + "f" * (t == F32), *xs), code.at(row, index, size))
+
+    with module.function(", ".join([*(f"ptr {row}" for row in (*ins, *outs)), "i64 %count"])) as code:
+        if name not in _SERIES:
+            with code.loop("%count") as i:
+                by_library(code, i)
+            return code.name
+        v = _Lanes(code, t)
+        with code.loop("%count", v.count) as i:
+            results, is_right = _SERIES[name](v, *arguments(code, v.floats, i, width))
+            for row, result in zip(outs, results):
+                code.store(v.floats, result, code.at(row, i, size), align=width)
+            all_right = code.call("i1", f"llvm.vector.reduce.and.{suffix('i1', v.count)}", (v.mask, is_right))
+            with code.when(code.op(f"xor i1 {all_right}, 1"), is_rare=True), code.loop(v.count) as lane:
+                is_lane_right = code.op(f"extractelement {v.mask} {is_right}, i64 {lane}")
+                with code.when(code.op(f"xor i1 {is_lane_right}, 1")):
+                    by_library(code, code.op(f"add i64 {i}, {lane}"))
+    return code.name

@@ -1,0 +1,53 @@
+"""Compiles IR to machine code, and registers it with XLA."""
+
+import ctypes
+import functools
+import hashlib
+import threading
+from typing import Any
+
+import jax
+import llvmlite.binding as llvm
+
+from jrbd._compiler.cpu.handler import ENTRY
+from jrbd._compiler.cpu.target import Target, host
+
+_lock = threading.Lock()
+_libraries: dict[str, Any] = {}
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    """One for the process, since each costs megabytes."""
+    linker = llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)
+    linker._owned = True  # Never freed: a worker may still be leaving a kernel while the interpreter exits.
+    return linker
+
+
+def object_code(ir: str, target: Target) -> bytes:
+    """The graph is already simplified, so only LLVM's code generator runs, in a context that is then dropped."""
+    with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
+        module.data_layout = str(_machine(target).target_data)
+        module.verify()
+        return _machine(target).emit_object(module)
+
+
+def register(ir: str, target: Target) -> str:
+    """The name under which XLA knows this kernel. Equal IR is compiled once."""
+    name = "jrbd_" + hashlib.sha256(repr((target, llvm.llvm_version_info, ir)).encode()).hexdigest()[:32]
+    with _lock:
+        if name not in _libraries:
+            builder = llvm.JITLibraryBuilder().add_object_img(object_code(ir, target)).add_current_process()
+            library = _libraries[name] = builder.export_symbol(ENTRY).link(_linker(), name)
+            library._owned = True
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(library[ENTRY])), platform="cpu")
+    return name

@@ -1,0 +1,90 @@
+"""Runs a batch of a program's problems on a CPU kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jrbd._compiler.batch import common_batch
+from jrbd._compiler.cpu import engine, target
+from jrbd._compiler.cpu.kernel import Buffer, Mode, batch_kernel, single_kernel
+from jrbd._compiler.graph import Function, Unsupported
+from jrbd._compiler.program import Program
+
+# A chunk is some tens of microseconds of work, which pays for waking a thread.
+_CHUNK_OPERATIONS = 100_000
+_SUMMED_CHUNKS = 256
+
+
+class Compiled(NamedTuple):
+    name: str
+    operands: list[int]
+    """Those that the kernel reads."""
+    outputs: list[int]
+    """Those that are not empty."""
+    lanes: int
+    operations: int
+
+
+def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool, ...]) -> Compiled:
+    """The kernel for operands of these modes, or for one problem."""
+    host = target.host()
+    key = (host, ins, ins is not None and summed)
+    if key not in program.cache:
+        nodes, results = program.scalarized()
+        operands = sorted({param[0] for kind, _, _, param in nodes if kind == "input"})
+        outputs, places = [k for k, result in enumerate(results) if result], {k: i for i, k in enumerate(operands)}
+        nodes = [(*n[:3], (places[n[3][0]], n[3][1])) if n[0] == "input" else n for n in nodes]
+        kernel = (single_kernel if ins is None else batch_kernel)(
+            Function(nodes, [results[k] for k in outputs]),
+            [_buffer(program.ins[k], "each" if ins is None else ins[k]) for k in operands],
+            [_buffer(program.outs[k], "summed" if summed[k] else "each") for k in outputs],
+            host,
+        )
+        name = engine.register(kernel.ir, host)
+        program.cache[key] = Compiled(name, operands, outputs, kernel.lanes, kernel.operations)
+    return program.cache[key]
+
+
+def _buffer(spec: Any, mode: Mode) -> Buffer:
+    return Buffer(str(spec.dtype), spec.size, mode)
+
+
+def _rows(x: Any, batch: tuple[int, ...]) -> tuple[Any, Mode, tuple[int, int]]:
+    """An operand with no gap among its batch axes, its mode, and its entries in the kernel's header."""
+    rank = len(batch)
+    axes = [axis for axis in range(rank) if x.shape[axis] > 1]
+    if not axes:
+        return x, "shared", (1, 1)
+    first, end = axes[0], axes[-1] + 1
+    x = jnp.broadcast_to(x, x.shape[:first] + batch[first:end] + x.shape[end:])
+    return x, "each" if x.shape[:rank] == batch else "repeated", (math.prod(batch[end:]), math.prod(batch[first:end]))
+
+
+def run_on_cpu(*xs: Any, program: Program, rank: int, summed: Sequence[bool]) -> list[Any]:
+    batch = common_batch(xs, rank)
+    count, shapes = math.prod(batch), [(1,) * rank if is_summed else batch for is_summed in summed]
+    results = [jnp.zeros(shape + out.shape, out.dtype) for shape, out in zip(shapes, program.outs)]
+    if not count or not any(out.size for out in program.outs):
+        return results
+    if count >= 2**31:
+        raise Unsupported(f"its batch has {count:,} problems")
+    rows = [_rows(x, batch) for x in xs]
+    kernel = compiled(program, None if count == 1 else tuple(mode for _, mode, _ in rows), tuple(summed))
+    operands, chunks = [rows[k][0] for k in kernel.operands], 1
+    if count > 1:
+        # The chunks depend on the batch's size alone, so that sums do not depend on the number of threads.
+        tiles = max(_CHUNK_OPERATIONS // (kernel.operations + 1), 1)
+        if any(summed):
+            tiles = max(tiles, 8, count // (kernel.lanes * _SUMMED_CHUNKS))
+        chunks = -(-count // (tiles * kernel.lanes))
+        header = [count, tiles * kernel.lanes, chunks, *(n for k in kernel.operands for n in rows[k][2])]
+        operands.insert(0, np.array(header, np.int32))
+    outs = [((chunks,) if summed[k] else batch, program.outs[k]) for k in kernel.outputs]
+    specs = [jax.ShapeDtypeStruct(shape + out.shape, out.dtype) for shape, out in outs]
+    for k, y in zip(kernel.outputs, jax.ffi.ffi_call(kernel.name, specs)(*operands)):
+        results[k] = y.sum(0).reshape(results[k].shape) if summed[k] else y
+    return results

@@ -1,0 +1,98 @@
+"""Moves a tile of problems between the buffers, where each has a row, and scratch memory, where each has a lane."""
+
+from collections.abc import Sequence
+
+from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, indices, suffix, vector
+from jrbd._compiler.graph import FLOATS, SIZES
+
+
+def _transposed(code: Code, v: str, vectors: Sequence[str]) -> list[str]:
+    vectors, lanes = list(vectors), len(vectors)
+    for step in (1 << k for k in range(lanes.bit_length() - 1)):
+        low = [j + (lanes - step) * bool(j & step) for j in range(lanes)]
+        for i in (i for i in range(lanes) if not i & step):
+            pair = f"{v} {vectors[i]}, {v} {vectors[i + step]}"
+            vectors[i] = code.op(f"shufflevector {pair}, {indices(low)}")
+            vectors[i + step] = code.op(f"shufflevector {pair}, {indices([j + step for j in low])}")
+    return vectors
+
+
+class Rows:
+    """The rows, of `size` numbers each, that one tile's lanes have in a buffer. They move in square blocks."""
+
+    def __init__(self, code: Code, t: str, size: int, buffer: int, rows: Sequence[str]) -> None:
+        self.code, self.t, self.size, self.lanes = code, t, size, len(rows)
+        self.v, self.width = vector(STORED[t], self.lanes), min(size, self.lanes)
+        base = code.buffer(buffer)
+        self.starts = [code.at(base, row, size * SIZES[t]) for row in rows]
+        self.is_masked = self.width < self.lanes and code.module.target.has("avx512f") and t in FLOATS
+        self.mask = vector("i1", self.lanes), f"<{', '.join(f'i1 {int(j < size)}' for j in range(self.lanes))}>"
+
+    def _load(self, address: str) -> str:
+        code, part = self.code, f"<{self.width} x {STORED[self.t]}>"
+        if self.is_masked:
+            name = f"llvm.masked.load.{suffix(STORED[self.t], self.lanes)}.p0"
+            return code.call(self.v, name, ("ptr", address), self.mask, (self.v, "zeroinitializer"))
+        widened = indices([min(j, self.width) for j in range(self.lanes)])
+        return code.op(f"shufflevector {part} {code.load(part, address)}, {part} poison, {widened}")
+
+    def _store(self, value: str, address: str) -> None:
+        code, part = self.code, f"<{self.width} x {STORED[self.t]}>"
+        if self.is_masked:
+            name = f"llvm.masked.store.{suffix(STORED[self.t], self.lanes)}.p0"
+            code.call("void", name, (self.v, value), ("ptr", address), self.mask)
+        else:
+            narrowed = code.op(f"shufflevector {self.v} {value}, {self.v} poison, {indices(range(self.width))}")
+            code.store(part, narrowed, address)
+
+    def read(self, region: int) -> None:
+        """Copies the rows to consecutive slots."""
+        code, slot = self.code, SIZES[self.t] * self.lanes
+        with code.loop(self.size, self.lanes) as column:
+            column = code.minimum(column, self.size - self.width)  # The last block overlaps the one before it.
+            block = [self._load(code.at(start, column, SIZES[self.t])) for start in self.starts]
+            first = code.at(code.at("%s", region), column, slot)
+            for j, value in enumerate(_transposed(code, self.v, block)[: self.width]):
+                code.store(self.v, value, first, j * slot, min(slot, 64))
+
+    def write(self, offsets: Sequence[int], zero: int | None) -> None:
+        """Fills the rows from the slots at these offsets, of which the one at `zero` holds zero."""
+        code, width, align = self.code, self.width, min(SIZES[self.t] * self.lanes, 64)
+        starts = (min(j, self.size - width) for j in range(0, self.size, self.lanes))
+        blocks = [offsets[j : j + width] for j in starts]
+        blocks = [[-1] * width if set(block) == {zero} else block for block in blocks]
+        table = code.module.table([offset for block in blocks for offset in block])
+
+        def store(values: Sequence[str]) -> None:
+            for start, value in zip(self.starts, values):
+                self._store(value, code.at(start, column, SIZES[self.t]))
+
+        with code.loop(self.size, self.lanes) as index:
+            column, entries = code.minimum(index, self.size - width), code.at(table, index, 4)
+            is_zero = code.op(f"icmp slt i64 {code.entry(entries, 0)}, 0") if [-1] * width in blocks else "false"
+            if is_zero != "false":
+                with code.when(is_zero):
+                    store(["zeroinitializer"] * self.lanes)
+            with code.when(code.op(f"xor i1 {is_zero}, 1")):
+                block = [code.load(self.v, "%s", code.entry(entries, j), align) for j in range(width)]
+                store(_transposed(code, self.v, block + ["poison"] * (self.lanes - width)))
+
+
+def accumulate(code: Code, t: str, lanes: int, offsets: Sequence[int], sums: int, valid: str) -> None:
+    """Adds the first `valid` lanes of the slots at these offsets to consecutive slots."""
+    v, table, slot = vector(SCALARS[t], lanes), code.module.table(offsets), SIZES[t] * lanes
+    limit = code.splat("i32", lanes, code.op(f"trunc i64 {valid} to i32"))
+    mask = code.op(f"icmp slt {indices(range(lanes))}, {limit}")
+    with code.loop(len(offsets)) as j:
+        address, term = code.at(code.at("%s", sums), j, slot), code.load(v, "%s", code.entry(table, j))
+        term = code.op(f"select <{lanes} x i1> {mask}, {v} {term}, {v} zeroinitializer")
+        code.store(v, code.op(f"fadd {v} {code.load(v, address)}, {term}"), address)
+
+
+def write_sums(code: Code, t: str, lanes: int, size: int, sums: int, row: str) -> None:
+    """Writes the sum of the lanes of each of `size` consecutive slots to a row."""
+    scalar, v = SCALARS[t], vector(SCALARS[t], lanes)
+    with code.loop(size) as j:
+        partial = code.load(v, code.at(code.at("%s", sums), j, SIZES[t] * lanes))
+        name = f"llvm.vector.reduce.fadd.{suffix(scalar, lanes)}"
+        code.store(scalar, code.call(scalar, name, (scalar, "0.0"), (v, partial)), code.at(row, j, SIZES[t]))

@@ -1,0 +1,71 @@
+"""Runs a function of pytrees as one kernel."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from jrbd._compiler import primitive, unstable
+from jrbd._compiler.program import Program, put, take
+from jrbd._errors import Error, FallbackWarning, unknown_name
+
+P = ParamSpec("P")
+R = TypeVar("R")
+BACKENDS = ("auto", "xla")
+
+
+def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: str) -> R:
+    """`fn(*args)` as one kernel, traced now. Every leaf of `args` is an array."""
+    leaves, structure = jax.tree.flatten(args)
+    specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in map(jax.typeof, leaves)]
+    # Without this, a GPU multiplies float32 matrices at 10 bits.
+    with jax.default_matmul_precision("highest"):
+        jaxpr, result = jax.make_jaxpr(lambda *xs: fn(*structure.unflatten(xs)), return_shape=True)(*specs)
+    if jaxpr.effects:
+        warnings.warn(f"`{name}` runs on plain XLA, not as a kernel: it has side effects.", FallbackWarning, 2)
+        return fn(*args)
+    jaxpr, operands = unstable.hoisted(jaxpr, leaves)
+    outputs = primitive.call(Program.from_jaxpr(name, jaxpr, backend), operands) if jaxpr.out_avals else []
+    return jax.tree.structure(result).unflatten(outputs)
+
+
+def fuse(fn: Callable[P, R], *, backend: str = "auto") -> Callable[P, R]:
+    """`fn` as one kernel that gives each SIMD lane a whole problem. Batch it with `jax.vmap`.
+
+    `fn` is any JAX function of small arrays, calls to jrbd included. It is traced as `jax.jit` would trace it: once
+    for each set of shapes, with the arrays that it closes over compiled in. Arrays and Python floats among the
+    arguments are traced; other leaves, such as strings and Python integers, are static. The result can be
+    differentiated to any order, in forward mode too where `fn` has a `jax.custom_vjp`.
+
+    If `fn` uses something that a kernel cannot do, a `FallbackWarning` names it and plain XLA runs instead.
+
+    Args:
+        backend: `"xla"` to run plain XLA, which `jax.export` needs.
+    """
+    if not callable(fn):
+        raise Error(f"`fn` is a {type(fn).__name__}, expected a function.")
+    if backend not in BACKENDS:
+        raise Error(unknown_name("backend", backend, BACKENDS))
+    name = getattr(fn, "__name__", type(fn).__name__)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def fused(static: Any, *arrays: Any) -> R:
+        structure, where, leaves, _ = static
+
+        def on_arrays(*arrays: Any) -> R:
+            args, kwargs = structure.unflatten(put(leaves, where, arrays))
+            return fn(*args, **kwargs)
+
+        return call_fused(name, on_arrays, arrays, backend)
+
+    @functools.wraps(fn, updated=())
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        where = tuple(i for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray | np.generic | float))
+        static = tuple(put(leaves, where, [None] * len(where)))
+        return fused((structure, where, static, tuple(map(type, static))), *take(leaves, where))
+
+    return wrapper

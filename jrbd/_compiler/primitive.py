@@ -1,0 +1,105 @@
+"""The JAX primitive that runs a program as one kernel. It is closed under `vmap` and differentiation of any order.
+
+Its parameters are the `program`, the `rank` of the batch, and for each output whether it is `summed` over the batch.
+Summing in the kernel keeps the gradient in a shared operand from ever being as large as the batch.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jrbd._compiler import unstable
+from jrbd._compiler.batch import common_batch, run_on_xla, sum_batch
+from jrbd._compiler.cpu.lowering import run_on_cpu
+from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.program import Program, put, take
+from jrbd._errors import FallbackWarning
+
+_fused = unstable.Primitive("fused")
+Flags = tuple[bool, ...]
+
+
+def call(program: Program, operands: Sequence[Any]) -> list[Any]:
+    """The outputs of a program for one problem."""
+    # Inside `shard_map`, marking a shared operand as varying is what makes JAX sum its gradient over the devices.
+    varying = [unstable.varying_axes(jax.typeof(x)) for x in operands]
+    union = frozenset().union(*varying)
+    operands = [
+        x if own == union else jax.lax.pcast(x, tuple(union - own), to="varying") for x, own in zip(operands, varying)
+    ]
+    return _fused.bind(*operands, program=program, rank=0, summed=(False,) * len(program.outs))
+
+
+def _abstract(*xs: Any, program: Program, rank: int, summed: Flags) -> list[Any]:
+    for x, spec in zip(xs, program.ins, strict=True):
+        assert (x.shape[rank:], x.dtype) == (spec.shape, spec.dtype), f"{program} takes {spec}, not {x}"
+    batches = [(1,) * rank if is_summed else common_batch(xs, rank) for is_summed in summed]
+    return [unstable.shaped(batch + out.shape, out.dtype, xs) for batch, out in zip(batches, program.outs)]
+
+
+def _batch(xs: Sequence[Any], axes: Sequence[Any], *, program: Program, rank: int, summed: Flags) -> Any:
+    xs = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(xs, axes)]
+    ys = _fused.bind(*xs, program=program, rank=rank + 1, summed=(False,) * len(summed))
+    ys = [jax.vmap(lambda y: sum_batch(y, rank))(y) if is_summed else y for y, is_summed in zip(ys, summed)]
+    return ys, [0] * len(ys)
+
+
+def _jvp(xs: Sequence[Any], tangents: Sequence[Any], *, program: Program, rank: int, summed: Flags) -> Any:
+    ys = _fused.bind(*xs, program=program, rank=rank, summed=summed)
+    zeros, floats = [unstable.zero_tangent(y) for y in ys], program.float_outputs
+    wrt = tuple(i for i, t in enumerate(tangents) if not unstable.is_zero(t) and t.dtype != jax.dtypes.float0)
+    if not wrt or not floats:
+        return ys, zeros
+    tangent, flags = program.select(floats).tangent(wrt), tuple(take(summed, floats))
+    return ys, put(zeros, floats, _fused.bind(*xs, *take(tangents, wrt), program=tangent, rank=rank, summed=flags))
+
+
+def _transpose(cotangents: Sequence[Any], *xs: Any, program: Program, rank: int, summed: Flags) -> list[Any]:
+    linear = tuple(i for i, x in enumerate(xs) if unstable.is_undefined(x))
+    used = tuple(i for i in program.float_outputs if not unstable.is_zero(cotangents[i]))
+    if not used:
+        return [None] * len(xs)
+    batch = common_batch([x.aval if i in linear else x for i, x in enumerate(xs)], rank)
+    operands = [x for i, x in enumerate(xs) if i not in linear] + take(cotangents, used)
+    if common_batch(operands, rank) != batch:
+        operands[-1] = jnp.broadcast_to(operands[-1], batch + operands[-1].shape[rank:])
+    shapes = [xs[i].aval.shape[:rank] for i in linear]
+    flags = tuple(math.prod(shape) == 1 and shape != batch for shape in shapes)
+    results = _fused.bind(*operands, program=program.select(used).transpose(linear), rank=rank, summed=flags)
+    for k, (result, shape) in enumerate(zip(results, shapes)):
+        if axes := [axis for axis in range(rank) if shape[axis] != result.shape[axis]]:
+            results[k] = result.sum(axes, keepdims=True)
+    return put([None] * len(xs), linear, results)
+
+
+def _narrow(used: Sequence[bool], *, program: Program, rank: int, summed: Flags) -> dict[str, Any]:
+    outputs = tuple(i for i, is_used in enumerate(used) if is_used)
+    return {"program": program.select(outputs), "rank": rank, "summed": tuple(take(summed, outputs))}
+
+
+def _or_xla(run: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    def lowering(*xs: Any, program: Program, **params: Any) -> list[Any]:
+        if program.backend != "xla":
+            try:
+                with program.mode():
+                    return run(*xs, program=program, **params)
+            except Unsupported as reason:
+                warnings.warn(f"`{program}` runs on plain XLA, not as a kernel: {reason}.", FallbackWarning, 2)
+        return run_on_xla(*xs, program=program, **params)
+
+    return lowering
+
+
+unstable.define(
+    _fused,
+    abstract=_abstract,
+    batch=_batch,
+    jvp=_jvp,
+    transpose=_transpose,
+    narrow=_narrow,
+    lowerings={"cpu": _or_xla(run_on_cpu), None: run_on_xla},
+)

@@ -1,0 +1,89 @@
+"""The equations of motion, `M(q) a + b(q, v) = tau + passive torque + external forces`, solved either way."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jrbd._boundary import public
+from jrbd._dynamics.aba import articulated_accelerations
+from jrbd._dynamics.mass import crba, factors, require_regular, solve
+from jrbd._dynamics.rnea import Wrenches, torque_adjoint, torques
+from jrbd._model.configuration import Q, V, difference
+from jrbd._model.robot import Robot
+
+
+@public
+def passive_torque(robot: Robot, q: Q, v: V) -> V:
+    """The torque of the joints' damping, smoothed dry friction and springs."""
+    stretch = difference(robot, robot.spring_reference, q)
+    return -robot.damping * v - robot.friction * jnp.tanh(v * (1 / robot.friction_width)) - robot.stiffness * stretch
+
+
+@public
+def inverse_dynamics(
+    robot: Robot, q: Q, v: V, a: V | None = None, *, f_ext: Wrenches | None = None, passive: bool = False
+) -> V:
+    """The joint torques that give the acceleration `a` (zero by default), by the recursive Newton-Euler algorithm.
+
+    Args:
+        f_ext: The external force and torque on each body, at its origin and in its axes.
+        passive: Whether `passive_torque` acts as well, so that the result must make up for it.
+    """
+    tau = torques(robot, q, v, jnp.zeros_like(v) if a is None else a, f_ext)
+    return tau - passive_torque(robot, q, v) if passive else tau
+
+
+@public
+def generalized_gravity(robot: Robot, q: Q) -> V:
+    """The joint torques that hold the robot still."""
+    return inverse_dynamics(robot, q, jnp.zeros(robot.nv, q.dtype))
+
+
+@public
+def nonlinear_effects(robot: Robot, q: Q, v: V) -> V:
+    """The joint torques of gravity and of the Coriolis and centrifugal forces."""
+    return inverse_dynamics(robot, q, v)
+
+
+@public
+def forward_dynamics(robot: Robot, q: Q, v: V, tau: V, *, f_ext: Wrenches | None = None, passive: bool = False) -> V:
+    """The joint accelerations under the torques `tau`, by the articulated-body algorithm.
+
+    Args:
+        f_ext: The external force and torque on each body, at its origin and in its axes.
+        passive: Whether `passive_torque` acts as well.
+
+    Raises:
+        ModelError: A joint moves no mass, so its acceleration is not defined.
+    """
+    require_regular(robot)
+    if passive:
+        return forward_dynamics(robot, q, v, tau + passive_torque(robot, q, v), f_ext=f_ext)
+    return _accelerations(robot, q, v, tau, f_ext)
+
+
+@jax.custom_vjp
+def _accelerations(robot: Robot, q: Q, v: V, tau: V, f_ext: Wrenches | None) -> V:
+    if robot._tree.has_followers:
+        # A follower passes a constraint torque to its leader, which the articulated recursion cannot express.
+        return solve(factors(crba(robot, q)), tau - inverse_dynamics(robot, q, v, f_ext=f_ext))
+    return articulated_accelerations(robot, q, v, tau, f_ext)
+
+
+def _forward(robot: Robot, q: Q, v: V, tau: V, f_ext: Wrenches | None) -> tuple[V, Any]:
+    a = forward_dynamics(robot, q, v, tau, f_ext=f_ext)
+    return a, (robot, q, v, a, f_ext)
+
+
+def _backward(saved: Any, cotangent: V) -> tuple[Any, ...]:
+    """One more solve with the mass matrix, then inverse dynamics in reverse. A kernel factors the matrix once."""
+    robot, q, v, _, f_ext = saved
+    gravity, v, f_ext = jax.tree.map(jnp.zeros_like, (robot.gravity, v, f_ext))
+    _tau = forward_dynamics(dataclasses.replace(robot, gravity=gravity), q, v, cotangent, f_ext=f_ext)
+    _robot, _q, _v, _, _f_ext = torque_adjoint(saved, -_tau)
+    return _robot, _q, _v, _tau, _f_ext
+
+
+_accelerations.defvjp(_forward, _backward)

@@ -1,0 +1,172 @@
+"""The recursive Newton-Euler algorithm, and its adjoint.
+
+It is written with classical accelerations, as in Luh, Walker and Paul (1980): that needs no linear velocities, and
+takes fewer operations than spatial accelerations do.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jrbd._kinematics.links import (
+    Link,
+    base_pose,
+    inwards,
+    joint_rates,
+    links_at,
+    on_bodies,
+    on_segments,
+    outwards,
+    velocities,
+)
+from jrbd._model.configuration import Q, V, folded, joined, per_joint
+from jrbd._model.robot import Robot
+from jrbd.spatial._algebra import Force, Motion, Parameters, cross_force, rotational_inertia
+from jrbd.spatial._rotations import Matrix, Vector, axial, skew
+
+Wrenches = Float[Array, "nb 6"]
+
+
+class Movement(NamedTuple):
+    """A frame's angular velocity and acceleration, and its origin's acceleration less gravity, in its own axes."""
+
+    w: Vector
+    dw: Vector
+    a: Vector
+
+    @property
+    def gradient(self) -> Matrix:
+        """What takes a point fixed in the frame to its acceleration beyond the origin's."""
+        spin = skew(self.w)
+        return skew(self.dw) + spin @ spin
+
+
+def _carried(parent: Movement, link: Link) -> Movement:
+    """How the child would move if its joint were locked."""
+    return Movement(*map(link.X.to_child, (parent.w, parent.dw, parent.a + parent.gradient @ link.X.position)))
+
+
+@jax.jit
+def _move(parent: Movement, link: Link, v: Array, a: Array) -> Movement:
+    locked, (u, spin), (du, dspin) = _carried(parent, link), jnp.split(v @ link.S, 2), jnp.split(a @ link.S, 2)
+    return Movement(
+        locked.w + spin,
+        locked.dw + dspin + jnp.cross(locked.w, spin),
+        locked.a + du + jnp.cross(2 * locked.w + spin, u),
+    )
+
+
+@jax.jit
+def _inertial_force(parameters: Parameters, a: Vector, gradient: Matrix) -> Force:
+    mass, moment, rotational = parameters[0], parameters[1:4], rotational_inertia(parameters)
+    second_moment = jnp.trace(rotational) / 2 * jnp.eye(3, dtype=a.dtype) - rotational
+    return jnp.concatenate([mass * a + gradient @ moment, jnp.cross(moment, a) + axial(gradient @ second_moment)])
+
+
+@jax.jit
+def net_force(movement: Movement, parameters: Parameters, external: Force) -> Force:
+    """What a body's joints must apply for it to move so."""
+    return _inertial_force(parameters, movement.a, movement.gradient) - external
+
+
+def _base_acceleration(robot: Robot) -> Vector:
+    return -base_pose(robot, robot.gravity.dtype).to_child(robot.gravity)
+
+
+def movements(robot: Robot, links: Sequence[Link], v: V, a: V) -> list[Movement]:
+    tree, zero = robot._tree, jnp.zeros(3, v.dtype)
+    root = Movement(zero, zero, _base_acceleration(robot))
+    return outwards(tree, _move, root, links, joint_rates(tree, v), joint_rates(tree, a))
+
+
+def bodies(robot: Robot, f_ext: Wrenches | None) -> tuple[list[Parameters], list[Force]]:
+    """The inertia of each segment, and the external force on it."""
+    f_ext = jnp.zeros((robot.nb, 6), robot.inertia.dtype) if f_ext is None else f_ext
+    return on_segments(robot._tree, robot.inertia), on_segments(robot._tree, f_ext)
+
+
+@jax.jit
+def _transmit(children: Force, link: Link, *body: Any) -> tuple[Force, tuple[Force, Array]]:
+    force = children + net_force(*body)
+    return link.X.force_to_parent(force), (force, link.S @ force)
+
+
+def _passes(robot: Robot, q: Q, v: V, a: V, f_ext: Wrenches | None) -> tuple[list[Link], list[Movement], list[Any]]:
+    """The links, their movements, and the force and the torques that each joint transmits."""
+    links = links_at(robot, q)
+    moving = movements(robot, links, v, a)
+    return (
+        links,
+        moving,
+        inwards(robot._tree, _transmit, jnp.zeros(6, q.dtype), links, moving, *bodies(robot, f_ext))[1],
+    )
+
+
+def _torques(robot: Robot, q: Q, v: V, a: V, f_ext: Wrenches | None) -> V:
+    transmitted = _passes(robot, q, v, a, f_ext)[2]
+    return folded(robot, joined([torque for _, torque in transmitted], v)) + robot.armature * a
+
+
+@jax.jit
+def _pull_back(
+    children: tuple[Vector, Vector, Vector, Matrix],
+    link: Link,
+    parent: Movement,
+    movement: Movement,
+    v: Array,
+    parameters: Parameters,
+    force: Force,
+    weight: Motion,
+    parent_weight: Motion,
+) -> tuple[Any, Any]:
+    """One segment's step in differentiating the sum over bodies of `weight · net_force`. `_x` is the cotangent of x."""
+    X, S, locked, (u, spin) = link.X, link.S, _carried(parent, link), jnp.split(v @ link.S, 2)
+    _parameters, _a, _gradient = jax.vjp(_inertial_force, parameters, movement.a, movement.gradient)[1](weight)
+    _a, _gradient = _a + children[2], _gradient + children[3]
+    _dw, spun = children[1] + axial(_gradient), _gradient + _gradient.T
+    _w = children[0] + (spun - jnp.trace(spun) * jnp.eye(3, dtype=v.dtype)) @ movement.w
+    _v = S @ jnp.concatenate([jnp.cross(_a, 2 * locked.w + spin), _w + jnp.cross(_dw, locked.w) + jnp.cross(u, _a)])
+    _locked_w, _parent_a = _w + jnp.cross(spin, _dw) + 2 * jnp.cross(u, _a), X.to_parent(_a)
+    # Moving the joint turns all that the child takes from its parent, and shifts the point where it is taken.
+    turned = jnp.cross(_locked_w, locked.w) + jnp.cross(_dw, locked.dw) + jnp.cross(_a, locked.a)
+    shifted = X.to_child(_parent_a @ parent.gradient)
+    _q = S @ (jnp.concatenate([shifted, turned]) - cross_force(X.motion_to_child(parent_weight), force))
+    passed = X.to_parent(_locked_w), X.to_parent(_dw), _parent_a, jnp.outer(_parent_a, X.position)
+    return passed, (_q, _v, S @ jnp.concatenate([_a, _dw]), _parameters)
+
+
+def torque_adjoint(args: tuple[Robot, Q, V, V, Wrenches | None], cotangent: V) -> tuple[Any, ...]:
+    """The cotangents of the arguments of `torques`: one more pass outwards, and one inwards.
+
+    `cotangent · torques` is the power of the bodies' net forces at the joint velocities `cotangent`.
+    """
+    robot, q, v, a, f_ext = args
+    tree, zero, (links, moving, transmitted) = robot._tree, jnp.zeros(3, v.dtype), _passes(*args)
+    weights, parents = velocities(tree, links, cotangent), [segment.parent for segment in tree.segments]
+    (_, _, _base_a, _), results = inwards(
+        tree,
+        _pull_back,
+        (zero, zero, zero, jnp.zeros((3, 3), v.dtype)),
+        *(links, [moving[p] for p in parents], moving, joint_rates(tree, v), on_segments(tree, robot.inertia)),
+        *([force for force, _ in transmitted], weights, [weights[p] for p in parents]),
+    )
+    _tangent, _v, _a = (folded(robot, joined([result[k] for result in results], v)) for k in range(3))
+    _robot = dataclasses.replace(
+        jax.vjp(_base_acceleration, robot)[1](_base_a)[0],
+        inertia=on_bodies(tree, [result[3] for result in results], robot.inertia),
+        armature=cotangent * a,
+    )
+    if robot._geometry is not None:
+        pull = jax.vjp(lambda g: _torques(dataclasses.replace(robot, _geometry=g), *args[1:]), robot._geometry)[1]
+        _robot = dataclasses.replace(_robot, _geometry=pull(cotangent)[0])
+    _q = per_joint(robot, lambda joint, i, j: joint.pull_back(q[i], _tangent[j]))
+    return _robot, _q, _v, _a + robot.armature * cotangent, None if f_ext is None else -on_bodies(tree, weights, f_ext)
+
+
+torques = jax.custom_vjp(_torques)
+"""The joint torques that give the acceleration `a`."""
+torques.defvjp(lambda *args: (_torques(*args), args), torque_adjoint)

@@ -1,0 +1,1 @@
+"""Where a robot's bodies and frames are, and how they move."""
