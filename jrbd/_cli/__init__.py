@@ -6,10 +6,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jrbd._cli import info
+from jrbd._cli import demo, info
 from jrbd._errors import Error
 
-_COMMANDS = {"info": info}
+_COMMANDS = {"demo": demo, "info": info}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

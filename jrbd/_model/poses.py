@@ -14,8 +14,8 @@ def pose(position: ArrayLike = (0, 0, 0), rotation: np.ndarray | None = None) ->
 
 def unit(vector: ArrayLike) -> np.ndarray:
     """A non-zero vector at length one, however short or long it was."""
-    vector = np.asarray(vector, float) / np.abs(vector).max()
-    return vector / np.linalg.norm(vector)
+    scaled: np.ndarray = np.asarray(vector, float) / np.abs(vector).max()
+    return scaled / np.linalg.norm(scaled)
 
 
 def axis_rotation(axis: np.ndarray, angle: float) -> np.ndarray:
