@@ -1,0 +1,189 @@
+"""The URDF loader, against Pinocchio and on files as people really write and save them."""
+
+import random
+import re
+import warnings
+
+import numpy as np
+import pytest
+from loaded_robots import (
+    EXAMPLE_ROBOTS,
+    INPUTS,
+    assert_description_matches_pinocchio,
+    assert_dynamics_match_pinocchio,
+    assert_same_robot,
+    followers_in,
+    load_quietly,
+    pinocchio_model,
+    real_robot,
+)
+
+import jrbd
+
+ACCEPTED = sorted(path for path in INPUTS.glob("accept/*.urdf") if ".clean" not in path.name)
+INERTIAL = '<inertial><mass value="2"/><inertia ixx="1" ixy="0" ixz="0" iyy="1" iyz="0" izz="1"/></inertial>'
+LIMIT = '<limit lower="-1" upper="2" effort="3" velocity="4"/>'
+
+
+def urdf(joint=LIMIT, link=INERTIAL, kind="revolute", more=""):
+    return f"""<robot name="bras">
+      <link name="base"/>
+      <link name="arm">{link}</link>
+      <joint name="épaule" type="{kind}"><parent link="base"/><child link="arm"/>{joint}</joint>
+      {more}
+    </robot>"""
+
+
+def follower(name, inside):
+    ends = f'<parent link="arm"/><child link="{name}"/>'
+    return f'<link name="{name}">{INERTIAL}</link><joint name="{name}" type="revolute">{ends}{inside}</joint>'
+
+
+def readable_twin(path):
+    twin = path.with_suffix(".clean.urdf")
+    return twin if twin.exists() else path
+
+
+@pytest.mark.parametrize("floating", [False, True])
+@pytest.mark.parametrize("path", ACCEPTED, ids=lambda path: path.stem)
+def test_description_matches_pinocchio(path, floating):
+    path = readable_twin(path)
+    robot = load_quietly(path, floating=floating, mimic=False)
+    assert_description_matches_pinocchio(robot, pinocchio_model(path, floating))
+
+
+def test_every_example_robot_matches_pinocchio():
+    paths = [path for path in EXAMPLE_ROBOTS.rglob("*.urdf") if path.name != "ur3.urdf"]  # That one is a stub.
+    assert len(paths) > 50
+    for path in paths:
+        if path.name != "alex_psyonic_hands.urdf":  # Its followers name joints that do not exist.
+            load_quietly(path)
+        assert_description_matches_pinocchio(load_quietly(path, mimic=False), pinocchio_model(path))
+
+
+@pytest.mark.parametrize("path", ACCEPTED, ids=lambda path: path.stem)
+def test_dynamics_match_pinocchio(path):
+    # Pinocchio reads a follower before its leader as long as it is not asked to fold it.
+    model = pinocchio_model(path if "mimic" in path.name else readable_twin(path))
+    assert_dynamics_match_pinocchio(load_quietly(path), model, followers_in(path))
+
+
+@pytest.mark.parametrize(("name", "floating"), [("panda.urdf", False), ("go2.urdf", True)])
+def test_real_robots_match_pinocchio(name, floating):
+    path = real_robot(name)
+    model = pinocchio_model(path, floating)
+    assert_description_matches_pinocchio(load_quietly(path, floating=floating, mimic=False), model)
+    assert_dynamics_match_pinocchio(load_quietly(path, floating=floating), model, followers_in(path))
+
+
+@pytest.mark.parametrize("path", sorted(INPUTS.glob("refuse/*")), ids=lambda path: path.stem)
+def test_refusal_names_the_file_and_the_cause(path):
+    word = re.match(r"<!-- must name: (.*?) -->", path.read_text())[1]
+    with pytest.raises(jrbd.ModelError) as caught:
+        jrbd.load(path)
+    assert str(caught.value).startswith(f"{path}: ")
+    assert word in str(caught.value).removeprefix(str(path))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (urdf(kind="revolut"), "'revolute'"),
+        (urdf('<origin xyz="1 2"/>'), "holds 2 numbers"),
+        (urdf('<origin xyz="1 2 1e999"/>'), "not a finite number"),
+        (urdf('<origin xyz="1 2 1_0"/>'), "not a finite number"),
+        (urdf('<origin xyz="1 2 3"/><origin xyz="3 2 1"/>'), "2 <origin>"),
+        (urdf('<limit lower="2" upper="1"/>'), "exceeds the upper"),
+        (urdf('<mimic joint="épaule"/>'), "loop"),
+        (urdf(link="<inertial><origin/></inertial>"), "no <mass>"),
+        (urdf(more='<xacro:leg name="left"/>'), "xacro"),
+        ("<sdf/>", "expected <robot>"),
+        ("<robot/>", "no links"),
+        ("", "Malformed XML"),
+        ('<!DOCTYPE r [<!ENTITY a "aaaa">]><robot name="&a;"/>', "entit"),
+        ("<robot>" + "<a>" * 2000, "nested deeper"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_text_is_refused(text, cause):
+    with pytest.raises(jrbd.ModelError, match=cause):
+        jrbd.load(text)
+
+
+def test_all_that_is_untidy_gives_one_warning_at_the_caller():
+    text = urdf('<limit lower="1" upper="1"/><orign xyz="0 0 1"/>', INERTIAL.replace('izz="1"', 'izz="3"'))
+    with pytest.warns(jrbd.ModelWarning) as caught:
+        robot = jrbd.load(text)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert all(word in str(caught[0].message) for word in ("triangle", "'arm'", "`lower` equal", "'origin' meant"))
+    assert robot.inertia[0, 9] == 3
+    assert (robot.lower, robot.upper, robot.effort_limit) == (-np.inf, np.inf, np.inf)
+
+
+def test_a_followers_passive_terms_go_to_its_leader():
+    inside = '<mimic joint="épaule" multiplier="-2"/><dynamics damping="1" friction="1"/><limit lower="0" upper="0.1"/>'
+    robot = jrbd.load(urdf(LIMIT + '<dynamics damping="0.5"/>', more=follower("finger", inside)))
+    assert (robot.joint_names, robot.body_names) == (("épaule",), ("arm", "finger"))
+    assert (robot.damping, robot.friction, robot.lower, robot.upper) == (4.5, 2, -1, 2)
+
+
+def test_lock_welds_followers_too():
+    text = urdf(more=follower("finger", '<mimic joint="épaule"/>') + follower("thumb", LIMIT))
+    assert jrbd.load(text, lock={"épaule": 0.3}).body_names == ("thumb",)
+
+
+SAVED = {
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "UTF-16": lambda text: f'<?xml version="1.0" encoding="UTF-16"?>{text}'.encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "Latin-1": lambda text: f'<?xml version="1.0" encoding="ISO-8859-1"?>{text}'.encode("latin-1"),
+    "late declaration": lambda text: f'\n<!-- a -- b -->\n<?xml version="1.0"?>{text}'.encode(),
+    "Latin-1 comment": lambda text: b"<!-- \xe9 -->" + text.encode(),
+    "namespace": lambda text: text.replace("<robot", '<robot xmlns="urn:robot"').encode(),
+    "prefix": lambda text: re.sub(r"<(/?)", r"<\1u:", text).encode(),
+    "no space between attributes": lambda text: re.sub(r'" (\w)', r'"\1', text).encode(),
+    "bare ampersand": lambda text: text.replace("</robot>", '<gazebo by="R&D"/></robot>').encode(),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_file_gives_the_same_robot_however_it_is_saved(how, tmp_path):
+    path = tmp_path / "機械 arm" / "ARM.URDF"
+    path.parent.mkdir()
+    path.write_bytes(SAVED[how](urdf()))
+    assert_same_robot(jrbd.load(path), jrbd.load(urdf()))
+
+
+def test_an_undeclared_encoding_is_refused(tmp_path):
+    (tmp_path / "arm.urdf").write_bytes(urdf().encode("latin-1"))
+    with pytest.raises(jrbd.ModelError, match=r"line 4.*encoding"):
+        jrbd.load(tmp_path / "arm.urdf")
+
+
+def test_a_long_chain_needs_no_recursion():
+    def chain(count):
+        joint = '<joint name="j{0}" type="continuous"><parent link="l{0}"/><child link="l{1}"/></joint>'
+        parts = (f'<link name="l{i + 1}">{INERTIAL}</link>' + joint.format(i, i + 1) for i in range(count))
+        return f'<robot><link name="l0"/>{"".join(parts)}</robot>'
+
+    assert jrbd.load(chain(1100)).nv == 1100
+    with pytest.raises(jrbd.ModelError, match="limit of 2000"):
+        jrbd.load(chain(2001))
+
+
+@pytest.mark.parametrize("pattern", ["*.urdf", "*.xml"])
+def test_damaged_files_load_or_raise_a_model_error(pattern):
+    generator = random.Random(0)
+    texts = [path.read_text() for path in sorted(INPUTS.glob(f"accept/{pattern}"))]
+    junk = ['""', '"0"', '"0 0 0"', '"-1"', '"1e308"', '"1e-320 0 0"', '"nan"', '"fixed"', '"free"', "<", "/>", ""]
+    for _ in range(300):
+        tokens = re.split(r'("[^"]*"|<[^<>]*/>)', generator.choice(texts))
+        for _ in range(generator.randint(1, 2)):
+            tokens[generator.randrange(1, len(tokens), 2)] = generator.choice(generator.choice([junk, tokens[1::2]]))
+        with warnings.catch_warnings(action="error"):
+            try:
+                robot = load_quietly("".join(tokens))
+            except jrbd.ModelError:
+                continue
+        assert np.isfinite(robot.inertia).all()
