@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,6 +18,14 @@ def is_traced(*trees: Any) -> bool:
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` for traced values; otherwise NumPy, which keeps float64 whatever JAX's mode."""
     return jnp if is_traced(*trees) else np
+
+
+def fresh(value: Any) -> Any:
+    """A new view of a NumPy array. JAX remembers how it converted an array object, even across a change of x64 mode.
+
+    For the same reason, index arrays that outlive a call are int32, which both modes take as it is.
+    """
+    return value.view() if type(value) is np.ndarray else value
 
 
 def as_array(name: str, value: Any) -> Any:

@@ -8,18 +8,17 @@ A public function is written for one state, and its annotations tell the rest. A
 - anything else, which is static.
 """
 
-import collections.abc
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jrbd._arrays import as_array, batch_shape
+from jrbd._arrays import as_array, batch_shape, fresh
 from jrbd._compiler.fuse import call_fused
 from jrbd._errors import Error
 
@@ -67,7 +66,7 @@ def _kind(annotation: Any) -> _Array | _Pytree | None:
         if hasattr(option, "dim_str"):
             return _Array(tuple(option.dim_str.split()), "float32" not in option.dtypes, is_optional)
         if hasattr(option, "_core_shapes"):
-            return _Pytree(option, is_optional, collections.abc.Sequence in map(typing.get_origin, options))
+            return _Pytree(option, is_optional, any(typing.get_origin(o) is Sequence for o in options))
     return None
 
 
@@ -76,7 +75,7 @@ def _static(name: str, value: Any) -> Any:
         return tuple(_static(name, x) for x in value)
     if isinstance(value, np.ndarray | np.generic):
         return _static(name, value.tolist())
-    if isinstance(value, jax.Array) or not isinstance(value, collections.abc.Hashable):
+    if isinstance(value, jax.Array) or not isinstance(value, Hashable):
         raise Error(f"`{name}` is static, so it must be a plain Python value, not a {type(value).__name__}.")
     return value
 
@@ -107,9 +106,11 @@ def _batches(kinds: dict[str, Any], values: dict[str, Any]) -> dict[str, tuple[i
     found: dict[str, list[Any]] = {}
     for name, kind in kinds.items():
         value = values.get(name)
-        if isinstance(kind, _Pytree) and value is not None:
+        if value is None:
+            continue
+        if isinstance(kind, _Pytree):
             found[name] = list(_leaves(name, value))
-        elif value is not None:
+        else:
             if kind.is_integer and not jnp.issubdtype(value.dtype, jnp.integer):
                 raise Error(f"`{name}` has dtype {value.dtype}, expected integers.")
             found[name] = [(name, as_array(name, value), _core_shape(name, value, kind.axes, sizes))]
@@ -125,7 +126,7 @@ def _precision(kinds: dict[str, Any], values: dict[str, Any]) -> Any:
     return jnp.promote_types(jnp.result_type(float, *voters), np.float32)
 
 
-def _mapped(f: Callable[[list[Any]], Any], leaves: list[Any], batches: dict[str, tuple[int, ...]]) -> Any:
+def _mapped(f: Callable[[list[Any]], Any], leaves: Sequence[Any], batches: dict[str, tuple[int, ...]]) -> Any:
     """`f` over the first axis of the batch."""
     try:
         batch = np.broadcast_shapes(*batches.values())
@@ -152,11 +153,11 @@ def public(fn: Any = None, *, fused: bool = True) -> Any:
     statics = [name for name in parameters if name not in kinds]
     flags = [name for name in statics if parameters[name].annotation is bool]
 
-    def traced(options: tuple[Any, ...], values: dict[str, Any]) -> Any:
-        batches, (leaves, structure) = _batches(kinds, values), jax.tree.flatten(values)
-        if any(batches.values()):
+    def traced(structure: Any, options: tuple[Any, ...], *leaves: Any) -> Any:
+        values = structure.unflatten(leaves)
+        if any((batches := _batches(kinds, values)).values()):
             # Going through `jit` again has every batch shape share the one trace of a single state.
-            return _mapped(lambda leaves: jitted(options, structure.unflatten(leaves)), leaves, batches)
+            return _mapped(lambda leaves: jitted(structure, options, *leaves), leaves, batches)
         dtype, static = _precision(kinds, values), dict(zip(statics, options))
         for name in flags:
             if static[name] not in (True, False):
@@ -169,7 +170,7 @@ def public(fn: Any = None, *, fused: bool = True) -> Any:
         return call_fused(fn.__name__, lambda values: fn(**values, **static), (values,), backend)
 
     traced.__name__ = traced.__qualname__ = fn.__name__
-    jitted = jax.jit(traced, static_argnums=0)
+    jitted = jax.jit(traced, static_argnums=(0, 1))
 
     @functools.wraps(fn)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -178,6 +179,7 @@ def public(fn: Any = None, *, fused: bool = True) -> Any:
         if len(args) > len(given) or bound.keys() != parameters.keys() or not given.keys().isdisjoint(kwargs):
             fn(*args, **kwargs)  # Raises Python's own TypeError.
         options = tuple([_static(name, bound[name]) for name in statics])
-        return jitted(options, {name: kind.accept(name, bound[name]) for name, kind in kinds.items()})
+        leaves, structure = jax.tree.flatten({name: kind.accept(name, bound[name]) for name, kind in kinds.items()})
+        return jitted(structure, options, *map(fresh, leaves))
 
     return wrapper

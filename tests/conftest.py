@@ -1,3 +1,12 @@
 import jax
+import pytest
 
 jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(params=["fixed", "floating", "mujoco", "mimic"])
+def case(request):
+    """Each of the random trees in turn."""
+    from trees import named_tree  # The compiler's tests also run where Pinocchio is not installed.
+
+    return named_tree(request.param)

@@ -57,7 +57,7 @@ def fuse(fn: Callable[P, R], *, backend: str = "auto") -> Callable[P, R]:
 
         def on_arrays(*arrays: Any) -> R:
             args, kwargs = structure.unflatten(put(leaves, where, arrays))
-            return fn(*args, **kwargs)
+            return fn(*args, **kwargs)  # pyright: ignore[reportCallIssue]
 
         return call_fused(name, on_arrays, arrays, backend)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from jrbd._compiler import unstable
 from jrbd._compiler.graph import BOOL, MAX_NODES, TYPES, Function, Graph, Unsupported, pruned
-from jrbd._compiler.rules import RULES
+from jrbd._compiler.rules import RULES, arithmetic
 from jrbd._compiler.rules.call import (
     Call,
     Handles,
@@ -32,9 +32,12 @@ _templates: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 def scalarize(jaxpr: unstable.Jaxpr, graph: Graph | None = None) -> Function:
     """The scalar graph of a jaxpr. Raises `Unsupported` where there is none."""
-    graph, body, operands = graph or Graph(), unstable.opened(jaxpr)[0], []
+    body, operands = unstable.opened(jaxpr)[0], []
     for variable in (*body.invars, *body.outvars):
         _check(variable.aval, "it takes or returns")
+        if graph is None and variable.aval.dtype == np.uint32:
+            raise Unsupported("it takes or returns a value of type uint32")
+    graph = graph or Graph()
     for k, aval in enumerate(variable.aval for variable in body.invars):
         operands.append(handles([graph.node("input", type_of(aval), (), (k, i)) for i in range(aval.size)], aval.shape))
     return pruned(graph.nodes, [y.ravel().tolist() for y in _interpret(graph, jaxpr, operands)])
@@ -116,12 +119,14 @@ def _apply(call: Call, equation: Any, xs: list[Handles]) -> Any:
     params, known = {k: v for k, v in equation.params.items() if k not in _HINTS}, _known_parameters(RULES[name])
     if known is not None and not known.issuperset(params):
         raise Unsupported(f"`{name}` has a parameter that is not known, `{min(set(params) - known)}`")
+    if name in arithmetic.RULES or name.startswith("scatter"):
+        return arithmetic.wrapped(call, RULES[name](call, *xs, **params))
     return RULES[name](call, *xs, **params)
 
 
 def _evaluate(call: Call, equation: Any, xs: list[Handles]) -> list[Handles]:
     """An equation of constants, computed by JAX."""
-    values = [values_of(call.graph, type_of(aval), x) for aval, x in zip(call.ins, xs)]
+    values = [values_of(call.graph, type_of(aval), x).astype(aval.dtype) for aval, x in zip(call.ins, xs)]
     with jax.ensure_compile_time_eval():
         ys = unstable.evaluate(equation, values)
     return [_constant(call.graph, aval, y) for aval, y in zip(call.outs, ys)]

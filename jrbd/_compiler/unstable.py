@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.core
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 

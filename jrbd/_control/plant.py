@@ -32,7 +32,7 @@ def plant_step(
     method: Method = "semi_implicit_euler",
 ) -> X:
     """The state `dt` seconds later. `u` is joint torque, and is never clipped. The options are `integrator`'s."""
-    q, v, tau = x[: robot.nq], x[robot.nq :], actuation(robot, u.dtype) @ u
+    q, v, tau = x[: robot.nq], x[robot.nq :], jnp.dot(actuation(robot, u.dtype), u)
     return jnp.concatenate(integrator(robot, q, v, tau, dt, f_ext=f_ext, passive=passive, method=method))
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jrbd._arrays import as_array, as_leaf, is_traced, namespace
+from jrbd._arrays import as_array, as_leaf, fresh, is_traced, namespace
 from jrbd._errors import Error, unknown_name
 from jrbd._model.singular import singular_joints
 from jrbd._model.tree import WORLD, Frame, Tree, snapped
@@ -257,13 +257,13 @@ class Robot(eqx.Module):
         if name in self._tree.frame_indices:
             raise Error(f"There is already a frame named {name!r}.")
         index = self.frame_index(parent)
-        position, rotation = as_leaf("position", position, (3,)), as_rotation("rotation", rotation)
-        if is_traced(position, rotation) or position.ndim > 1 or rotation.ndim > 2:
+        offset, turn = as_leaf("position", position, (3,)), as_rotation("rotation", rotation)
+        if is_traced(offset, turn) or offset.ndim > 1 or turn.ndim > 2:
             raise Error("`with_frame` takes one concrete placement. To trace or batch it, use `with_geometry`.")
 
         def placed(geometry: Geometry) -> tuple[Any, Any]:
             R = geometry.frame_rotations[..., index : index + 1, :, :]
-            return geometry.frame_positions[..., index : index + 1, :] + R @ position, R @ rotation
+            return geometry.frame_positions[..., index : index + 1, :] + R @ offset, R @ turn
 
         frame = Frame(name, self._tree.frames[index].body, *map(snapped, placed(_nominal_geometry(self._tree))))
         robot = dataclasses.replace(self, _tree=dataclasses.replace(self._tree, frames=(*self._tree.frames, frame)))
@@ -283,17 +283,17 @@ class Robot(eqx.Module):
         self, frame: str, mass: ArrayLike, com: ArrayLike | None = None, inertia: ArrayLike | None = None
     ) -> "Robot":
         """A copy that carries `mass` at `com` in `frame`, with a 3 × 3 `inertia` about `com` in that frame's axes."""
-        index, body, mass = self.frame_index(frame), self.body_index(frame), as_leaf("mass", mass, ())
-        if not is_traced(mass) and (mass < 0).any():
-            raise Error(f"`mass` is {mass.min()}, expected zero or more.")
+        index, body, load = self.frame_index(frame), self.body_index(frame), as_leaf("mass", mass, ())
+        if not is_traced(load) and (load < 0).any():
+            raise Error(f"`mass` is {load.min()}, expected zero or more.")
         added = inertial_parameters(
-            mass,
+            load,
             as_leaf("com", np.zeros(3) if com is None else com, (3,)),
             as_leaf("inertia", np.zeros((3, 3)) if inertia is None else inertia, (3, 3)),
             self.geometry.frame_positions[..., index, :],
             self.geometry.frame_rotations[..., index, :, :],
         )
-        return self.replace(inertia=self.inertia + (np.arange(self.nb) == body)[:, None] * added[..., None, :])
+        return self.replace(inertia=fresh(self.inertia) + (np.arange(self.nb) == body)[:, None] * added[..., None, :])
 
     def with_geometry(self, geometry: Geometry) -> "Robot":
         """A copy whose geometry is leaves, so that functions can be differentiated and batched in it.

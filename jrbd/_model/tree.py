@@ -163,7 +163,7 @@ class Tree:
             own = self.slices[joint.name if joint.leader is None else self.joints[joint.leader].name][part]
             rows += [(i, joint.multiplier, joint.offset, joint.leader is None) for i in range(own.start, own.stop)]
         source, multiplier, offset, is_own = np.reshape(rows, (-1, 4)).T
-        return Expansion(source.astype(np.int32), multiplier, offset, np.flatnonzero(is_own))
+        return Expansion(source.astype(np.int32), multiplier, offset, np.flatnonzero(is_own).astype(np.int32))
 
     @functools.cached_property
     def q_expansion(self) -> "Expansion":

@@ -16,8 +16,8 @@ Inertia = Float[Array, "6 6"]
 Parameters = Float[Array, "10"]
 
 # Where each entry of the rotational inertia stands among a body's ten parameters, and the reverse.
-_ROTATIONAL = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]])
-_ROWS, _COLUMNS = np.tril_indices(3)
+_ROTATIONAL = np.array([[4, 5, 7], [5, 6, 8], [7, 8, 9]], np.int32)
+_ROWS, _COLUMNS = np.array(np.tril_indices(3), np.int32)
 
 
 @jax.jit

@@ -216,7 +216,7 @@ class Block:
         invariants, carries = stage(loop.invariants), stage(loop.carries, lasts=False)
         xs = [stage(loop.inputs) for _ in range(length)]
         ys = [scratch.region(loop.outputs, lanes) for _ in range(length)]
-        x, nodes, outputs = scratch.region(loop.inputs, lanes), *prepared(loop.body, scratch.target)
+        x, (nodes, outputs) = scratch.region(loop.inputs, lanes), prepared(loop.body, scratch.target)
         operands = invariants[2], carries[2], x[2]
         homes = {i: operands[param[0]][param[1]] for i, (kind, _, _, param) in enumerate(nodes) if kind == "input"}
         body = Block(scratch, nodes, range(len(nodes)), homes, lanes)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jrbd._compiler.graph import BOOL, FALSE, FLOATS, MATH, ONE, TRUE, ZERO, Graph, Unsupported
+from jrbd._compiler.graph import BOOL, FALSE, FLOATS, I32, I64, MATH, ONE, TRUE, ZERO, Graph, Unsupported
 from jrbd._compiler.rules.call import Call, Handles, each, handles
 
 # Beyond this many products, a loop beats straight-line code that no longer fits the instruction cache.
@@ -50,6 +50,7 @@ SCALAR: dict[str, Callable[..., int]] = {
     "neg": lambda g, t, a: g.neg(a),
     "mul": Graph.mul,
     "square": lambda g, t, a: g.mul(t, a, a),
+    "one_minus_square": lambda g, t, a: g.mul(t, g.add(t, ONE, a), g.add(t, ONE, g.neg(a))),
     "div": _divide,
     "rem": _remainder,
     "abs": lambda g, t, a: g.unary("abs", t, a) if t in FLOATS else g.maximum(t, a, g.neg(a)),
@@ -76,6 +77,21 @@ SCALAR: dict[str, Callable[..., int]] = {
     **{name: lambda g, t, *xs, name=name: g.math(name, t, *xs) for name in MATH if name != "fmod"},
 }
 """Each takes the graph, the operands' type, and one handle for each operand."""
+
+
+def wrapped(c: Call, result: Handles) -> Handles:
+    """The result of arithmetic, brought back into range if it is uint32."""
+    if c.outs[0].dtype != np.uint32:
+        return result
+    if c.in_type() in FLOATS:
+        raise Unsupported("it converts a float to uint32")
+    g = c.graph
+
+    def wrap(a: int) -> int:
+        signed = g.convert(I64, I32, g.convert(I32, I64, a))
+        return g.select(I64, g.compare("lt", I64, signed, ZERO), g.add(I64, signed, g.const(I64, 2**32)), signed)
+
+    return each(wrap, result)
 
 
 def _converted(c: Call, t: str, xs: Sequence[Handles]) -> list[Handles]:

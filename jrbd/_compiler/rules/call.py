@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jrbd._compiler.graph import Graph
+from jrbd._compiler.graph import I64, Graph
 
 Handles = np.ndarray
 
@@ -45,10 +45,13 @@ class Call(NamedTuple):
             raise NeedsOperands
 
 
-_name = functools.cache(str)
+@functools.cache
+def _name(dtype: Any) -> str:
+    return I64 if dtype == np.uint32 else str(dtype)
 
 
 def type_of(aval: Any) -> str:
+    """The graph's type for an array. JAX counts in uint32 in places; an int64 holds that."""
     return _name(aval.dtype)
 
 

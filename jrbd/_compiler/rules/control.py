@@ -41,8 +41,10 @@ def _fused(c: Call, *xs: Handles, program: Any, rank: int, summed: Sequence[bool
 
 def _cond(c: Call, which: Handles, *xs: Handles, branches: Sequence[Any], branches_platforms: Any = None) -> Any:
     g, t = c.graph, c.in_type()
-    if branches_platforms is not None:
-        raise Unsupported("it has a `platform_dependent`")
+    if branches_platforms is not None:  # A graph serves every platform, so it takes the default branch.
+        if None not in branches_platforms:
+            raise Unsupported("it has a `platform_dependent` without a default")
+        return c.run(g, branches[branches_platforms.index(None)], xs)
     outer, cases = g.guard, []
     for i, branch in enumerate(branches):
         is_taken = choose(g, BOOL, t, which, [np.array(int(k == i)) for k in range(len(branches))]).item()

@@ -113,6 +113,8 @@ def _decomposed(f: Callable[..., Any]) -> Callable[..., list[Handles]]:
 RULES: dict[str, Callable[..., Any]] = {
     "argmax": _decomposed(_position_of(largest=True)),
     "argmin": _decomposed(_position_of(largest=False)),
+    "lt_to": _decomposed(_before),
+    "le_to": _decomposed(lambda a, b: ~_before(b, a)),
     "sort": _decomposed(_sort),
     "cholesky": _decomposed(_cholesky),
     "lu": _decomposed(_lu),

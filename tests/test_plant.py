@@ -1,0 +1,72 @@
+import jax
+import mujoco
+import numpy as np
+import pytest
+from checks import assert_close, assert_differentiable
+from trees import named_tree
+
+import jrbd
+
+ORDERS = dict(euler=1, semi_implicit_euler=1, constant_acceleration=1, midpoint=2, trapezoidal=2, rk4=4)
+
+SPRUNG = """
+<mujoco><option timestep="0.004"><flag contact="disable"/></option>
+  <default><joint damping="0.7" stiffness="2" armature="0.02"/>
+    <geom type="box" size=".1 .2 .05" pos=".1 0 0"/></default>
+  <worldbody><body pos="0 0 1"><joint type="free" damping="0.2"/><geom/>
+    <body pos=".3 0 0"><joint type="ball" pos="0 .1 0"/><geom/></body>
+    <body pos="0 .3 0"><joint name="a" axis="1 1 0" springref="20" ref="5"/><joint name="b" type="slide"/><geom/></body>
+  </body></worldbody>
+  <actuator><motor joint="b"/><motor joint="a"/></actuator>
+</mujoco>"""
+
+
+@pytest.mark.parametrize("name", ["floating", "mujoco"])
+@pytest.mark.parametrize("method", ORDERS)
+def test_order_of_convergence(name, method):
+    case = named_tree(name)
+    robot, (q, v, tau) = case.robot, case.state()
+
+    def final(steps, method):
+        x = q, 2 * v
+        for _ in range(steps):
+            x = jrbd.integrator(robot, *x, tau, 0.2 / steps, method=method)
+        return x
+
+    exact = final(512, "rk4")
+    coarse, fine = (np.linalg.norm(jrbd.difference(robot, exact.q, final(steps, method).q)) for steps in (32, 64))
+    assert np.log2(coarse / fine) == pytest.approx(ORDERS[method], abs=0.15)
+
+
+def test_rollout_follows_mujoco():
+    model, random = mujoco.MjModel.from_xml_string(SPRUNG), np.random.default_rng(0)
+    data, us = mujoco.MjData(model), random.normal(size=(20, 2))
+    mujoco.mj_integratePos(model, data.qpos, random.normal(size=model.nv), 0.5)
+    data.qvel = random.normal(size=model.nv)
+    expected = [np.r_[data.qpos, data.qvel]]
+    for data.ctrl in us:
+        mujoco.mj_step(model, data)
+        expected.append(np.r_[data.qpos, data.qvel])
+    assert_close(jrbd.rollout(jrbd.from_mujoco(model), expected[0], us, 0.004), np.array(expected), 1e-10)
+
+
+@pytest.mark.parametrize("method", ["semi_implicit_euler", "rk4"])
+def test_rollout_is_differentiable(method):
+    case = named_tree("floating")
+    robot, us = case.robot, np.random.default_rng(0).normal(size=(3, 4, case.robot.nu))
+    args = robot, np.concatenate(case.state()[:2]), us, 0.01
+    assert_differentiable(lambda *args: jrbd.rollout(*args, method=method), *args, forward=method != "rk4")
+
+
+def test_float32_keeps_its_quaternion_unit():
+    robot = named_tree("floating").robot.replace(gravity=0.0, friction=0.0, damping=1e-3, stiffness=0.01)
+    with jax.enable_x64(False):
+        xs = jrbd.rollout(robot, np.r_[jrbd.neutral(robot), np.ones(robot.nv)], np.zeros((100_000, robot.nu)), 1e-4)
+    assert xs.dtype == np.float32
+    assert_close(np.linalg.norm(xs[:, 3:7], axis=1), np.ones(len(xs)), 1e-6)
+
+
+def test_unknown_method():
+    robot = named_tree("fixed").robot
+    with pytest.raises(jrbd.Error, match=r"Unknown method 'rk45'.*'rk4'"):
+        jrbd.plant_step(robot, np.ones(robot.nq + robot.nv), np.ones(robot.nu), 0.1, method="rk45")
