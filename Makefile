@@ -1,0 +1,35 @@
+# Each target installs what it needs into .venv, and again whenever pyproject.toml changes.
+# ARGS is passed on, as in `make test ARGS="-k urdf"`.
+
+PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/installed
+	$(BIN)/jrbd demo $(ARGS)
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/pyright
+
+benchmark: .venv/installed-benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/uv:
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) .
+	@touch $@
+
+# The stem names one of pyproject.toml's extras.
+.venv/installed-%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) ".[$*]"
+	@touch $@
