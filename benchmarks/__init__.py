@@ -1,0 +1,1 @@
+"""jrbd against its peers. Run `python -m benchmarks --help`; docs/benchmarks.md gives the method."""

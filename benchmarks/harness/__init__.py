@@ -1,0 +1,1 @@
+"""What the groups share: robots, peers, timing and tables."""
