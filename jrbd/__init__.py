@@ -2,8 +2,27 @@
 
 from jrbd import robots, spatial
 from jrbd._compiler.fuse import fuse
-from jrbd._control.integrators import integrator
-from jrbd._control.plant import plant_step, rollout
+from jrbd._control.costs import (
+    Cost,
+    com_cost,
+    frame_cost,
+    input_limit_cost,
+    joint_limit_cost,
+    momentum_cost,
+    quadratic_input_cost,
+    quadratic_state_cost,
+)
+from jrbd._control.integrators import StepGradient, integrator, integrator_gradient
+from jrbd._control.plant import (
+    linearize,
+    plant_step,
+    plant_step_gradient,
+    plant_step_hessian,
+    rollout,
+    state_difference,
+    state_integrate,
+)
+from jrbd._dynamics.centroidal import CenterOfMass, Centroidal, ccrba, cmm_time_variation, com, dccrba
 from jrbd._dynamics.energy import Energy, energy
 from jrbd._dynamics.equations import (
     forward_dynamics,
@@ -12,8 +31,26 @@ from jrbd._dynamics.equations import (
     nonlinear_effects,
     passive_torque,
 )
-from jrbd._dynamics.mass import crba, minv
+from jrbd._dynamics.first_order import (
+    ForwardDynamicsGradient,
+    InverseDynamicsGradient,
+    coriolis_matrix,
+    forward_dynamics_gradient,
+    inverse_dynamics_gradient,
+)
+from jrbd._dynamics.mass import crba, minv, osc_inertia
+from jrbd._dynamics.second_order import ForwardDynamicsHessian, InverseDynamicsHessian, fdsva_so, idsva_so
 from jrbd._errors import Error, FallbackWarning, ModelError, ModelWarning
+from jrbd._kinematics.end_effector import (
+    end_effector_pose,
+    end_effector_pose_gradient,
+    end_effector_pose_gradient_runtime,
+    end_effector_pose_hessian,
+    end_effector_pose_runtime,
+)
+from jrbd._kinematics.frames import Kinematics, external_force, fk_batched, kinematics
+from jrbd._kinematics.jacobians import frame_jacobian, frame_jacobian_dot
+from jrbd._kinematics.targets import Target, pose_error
 from jrbd._loaders.load import from_mujoco, load
 from jrbd._model.builder import Builder
 from jrbd._model.configuration import (
@@ -36,36 +73,78 @@ aba = forward_dynamics
 
 __all__ = [
     "Builder",
+    "CenterOfMass",
+    "Centroidal",
+    "Cost",
     "Energy",
     "Error",
     "FallbackWarning",
+    "ForwardDynamicsGradient",
+    "ForwardDynamicsHessian",
     "Geometry",
+    "InverseDynamicsGradient",
+    "InverseDynamicsHessian",
+    "Kinematics",
     "ModelError",
     "ModelWarning",
     "Robot",
     "State",
+    "StepGradient",
+    "Target",
     "aba",
+    "ccrba",
+    "cmm_time_variation",
+    "com",
+    "com_cost",
     "convert_state",
+    "coriolis_matrix",
     "crba",
+    "dccrba",
     "difference",
+    "end_effector_pose",
+    "end_effector_pose_gradient",
+    "end_effector_pose_gradient_runtime",
+    "end_effector_pose_hessian",
+    "end_effector_pose_runtime",
     "energy",
     "expand_positions",
     "expand_velocities",
+    "external_force",
+    "fdsva_so",
+    "fk_batched",
     "forward_dynamics",
+    "forward_dynamics_gradient",
+    "frame_cost",
+    "frame_jacobian",
+    "frame_jacobian_dot",
     "from_mujoco",
     "fuse",
     "generalized_gravity",
+    "idsva_so",
+    "input_limit_cost",
     "integrate",
     "integrator",
+    "integrator_gradient",
     "interpolate",
     "inverse_dynamics",
+    "inverse_dynamics_gradient",
+    "joint_limit_cost",
+    "kinematics",
+    "linearize",
     "load",
     "minv",
+    "momentum_cost",
     "neutral",
     "nonlinear_effects",
     "normalize",
+    "osc_inertia",
     "passive_torque",
     "plant_step",
+    "plant_step_gradient",
+    "plant_step_hessian",
+    "pose_error",
+    "quadratic_input_cost",
+    "quadratic_state_cost",
     "random_configuration",
     "reduce_positions",
     "reduce_velocities",
@@ -74,4 +153,6 @@ __all__ = [
     "rollout",
     "spatial",
     "stack",
+    "state_difference",
+    "state_integrate",
 ]

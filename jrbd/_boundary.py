@@ -3,7 +3,8 @@
 A public function is written for one state, and its annotations tell the rest. An argument is one of:
 
 - an array, annotated with jaxtyping. An axis name stands for a size of the first robot's `_sizes()`, or else for any
-  size that agrees between the arguments;
+  size that agrees between the arguments. If the name starts with `#`, one number may stand for the whole array;
+- a `Callable`, whose arrays are traced if it is a pytree, and never batched or cast;
 - a pytree whose class has `_core_shapes()`, which gives each field's shape without batch axes, or a sequence of them;
 - anything else, which is static.
 """
@@ -14,6 +15,7 @@ import typing
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +42,11 @@ class _Array(NamedTuple):
             raise Error(f"`{name}` is None, expected an array.")
         if isinstance(value, jax.Array | float) or (type(value) is np.ndarray and value.dtype == np.float64):
             return value
+        if self.is_integer and isinstance(value, list | tuple) and not value:
+            return np.zeros(0, np.int32)
         value = as_array(name, value)
+        if self.is_integer and isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+            return value.clip(-(2**31) * (value.dtype.kind == "i"), 2**31 - 1).astype(np.int32)  # Never wraps.
         return value if self.is_integer or value.dtype.kind == "f" else value.astype(float)
 
 
@@ -59,7 +65,25 @@ class _Pytree(NamedTuple):
         raise Error(f"`{name}` is a {type(value).__name__}, expected a {self.type.__name__}.")
 
 
-def _kind(annotation: Any) -> _Array | _Pytree | None:
+class _Closure(eqx.Module):
+    arrays: Any
+    static: Any = eqx.field(static=True)
+
+    @classmethod
+    def accept(cls, name: str, value: Any) -> "_Closure":
+        if not callable(value):
+            raise Error(f"`{name}` is a {type(value).__name__}, expected a function.")
+        arrays, rest = eqx.partition(value, eqx.is_array)
+        leaves, structure = jax.tree.flatten(rest)
+        return cls(arrays, (tuple(leaves), structure))
+
+    def __call__(self, *args: Any) -> Any:
+        return eqx.combine(self.arrays, self.static[1].unflatten(self.static[0]))(*args)
+
+
+def _kind(annotation: Any) -> _Array | _Pytree | type[_Closure] | None:
+    if typing.get_origin(annotation) is Callable:
+        return _Closure
     options = typing.get_args(annotation) or (annotation,)
     is_optional = type(None) in options
     for option in options:
@@ -92,6 +116,8 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any, tuple[int, ...]]]
 
 
 def _core_shape(name: str, value: Any, axes: tuple[str, ...], sizes: dict[str, int]) -> tuple[int, ...]:
+    if axes and axes[0].startswith("#"):
+        axes = (axes[0][1:],) if value.ndim else ()
     if value.ndim < len(axes) and not all(axis.isdigit() or axis in sizes for axis in axes):
         expected = ", ".join(str(sizes.get(axis, axis)) for axis in axes)
         raise Error(f"`{name}` has shape {value.shape}, expected ({expected}) after any leading batch axes.")
@@ -108,7 +134,9 @@ def _batches(kinds: dict[str, Any], values: dict[str, Any]) -> dict[str, tuple[i
         value = values.get(name)
         if value is None:
             continue
-        if isinstance(kind, _Pytree):
+        if kind is _Closure:
+            found[name] = [(f"{name}[{i}]", x, x.shape) for i, x in enumerate(jax.tree.leaves(value))]
+        elif isinstance(kind, _Pytree):
             found[name] = list(_leaves(name, value))
         else:
             if kind.is_integer and not jnp.issubdtype(value.dtype, jnp.integer):
@@ -121,8 +149,6 @@ def _precision(kinds: dict[str, Any], values: dict[str, Any]) -> Any:
     arrays = {n: k for n, k in kinds.items() if isinstance(k, _Array) and not k.is_integer and values[n] is not None}
     voters = [values[n] for n, k in arrays.items() if _STATE_AXES.intersection(k.axes)]
     voters = voters or [values[n] for n in arrays]
-    # A pytree that was computed from a state carries that state's precision.
-    voters = [x._state for x in values.values() if hasattr(x, "_state")] or voters
     return jnp.promote_types(jnp.result_type(float, *voters), np.float32)
 
 
@@ -163,7 +189,10 @@ def public(fn: Any = None, *, fused: bool = True) -> Any:
             if static[name] not in (True, False):
                 raise Error(f"`{name}` is {static[name]!r}, expected True or False.")
         cast = functools.partial(jax.tree.map, lambda x: jax.lax.convert_element_type(x, dtype))
-        values = {n: x if getattr(kinds[n], "is_integer", False) else cast(x) for n, x in values.items()}
+        values = {
+            n: x if kinds[n] is _Closure or getattr(kinds[n], "is_integer", False) else cast(x)
+            for n, x in values.items()
+        }
         if not fused:
             return fn(**values, **static)
         backend = next((values[n].backend for n in kinds if hasattr(values[n], "backend")), "auto")

@@ -1,9 +1,10 @@
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-from checks import assert_close, assert_differentiable
-from trees import named_tree
+from checks import assert_close, assert_differentiable, slope, slopes
+from trees import named_tree, random_tree
 
 import jrbd
 
@@ -70,3 +71,59 @@ def test_unknown_method():
     robot = named_tree("fixed").robot
     with pytest.raises(jrbd.Error, match=r"Unknown method 'rk45'.*'rk4'"):
         jrbd.plant_step(robot, np.ones(robot.nq + robot.nv), np.ones(robot.nu), 0.1, method="rk45")
+
+
+def chart(robot, step, x, u):
+    """A step between tangents: a function of the changes in `x` and `u`."""
+    n, following = 2 * robot.nv, step(x, u)
+    return lambda z: jrbd.state_difference(robot, following, step(jrbd.state_integrate(robot, x, z[:n]), u + z[n:]))
+
+
+def small(name):
+    """A robot, a state and an input."""
+    case = random_tree(
+        3, ("free", "spherical") if name == "pinocchio" else ("free", "revolute"), (-1, 0), convention=name
+    )
+    q, v, tau = case.state()
+    return case.robot.replace(friction_width=0.5), np.r_[q, 3 * v], tau[6:]
+
+
+@pytest.mark.parametrize("method", ORDERS)
+@pytest.mark.parametrize("name", ["pinocchio", "mujoco"])
+def test_step_gradient(name, method):
+    (robot, x, u), options = small(name), dict(f_ext=np.ones((2, 6)), method=method)
+    for dt in (0.01, 0.2):  # Turns on either side of where the series end.
+        step = chart(robot, lambda x, u: jrbd.plant_step(robot, x, u, dt, **options), x, u)  # noqa: B023
+        expected = slopes(step, 2 * robot.nv + robot.nu, 1e-4)
+        assert_close(np.hstack(jrbd.plant_step_gradient(robot, x, u, dt, **options)), expected, 1e-7)
+
+
+def test_integrator_gradient_with_followers():
+    case = named_tree("mimic")
+    robot, (q, v, tau) = case.robot, case.state()
+
+    def step(x, tau):
+        return jnp.concatenate(jrbd.integrator(robot, x[: robot.nq], x[robot.nq :], tau, 0.05))
+
+    expected = np.split(slopes(chart(robot, step, np.r_[q, v], tau), 3 * robot.nv), [2 * robot.nv], 1)
+    assert_close(jrbd.integrator_gradient(robot, q, v, tau, 0.05), expected, 1e-8)
+    assert_close(jrbd.linearize(robot, step, np.r_[q, v], tau), expected, 1e-8)
+
+
+@pytest.mark.parametrize("name, method", [("mujoco", "semi_implicit_euler"), ("pinocchio", "rk4")])
+def test_step_hessian(name, method):
+    robot, x, u = small(name)
+    step = chart(robot, lambda x, u: jrbd.plant_step(robot, x, u, 0.05, method=method), x, u)
+    a, b = np.random.default_rng(0).normal(size=(2, 2 * robot.nv + robot.nu)) / 3
+    expected = slope(lambda s: slope(lambda t: step(s * a + t * b), 3e-3), 3e-3)
+    assert_close(jrbd.plant_step_hessian(robot, x, u, 0.05, method=method) @ a @ b, expected, 1e-7)
+
+
+def test_linearize_takes_modules_batches_and_custom_rules():
+    robot, double = jrbd.robots.cartpole(), jax.custom_vjp(lambda x: 2 * x)
+    double.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (2 * cotangent,))
+    step = jax.tree_util.Partial(lambda gain, x, u: double(x) + gain * u, jnp.arange(4.0))
+    expected = np.tile(2 * np.eye(4), (3, 1, 1)), np.tile(np.arange(4.0)[:, None], (3, 1, 1))
+    assert_close(jrbd.linearize(robot, step, np.ones((3, 4)), np.ones(1)), expected)
+    with pytest.raises(jrbd.Error, match=r"`step` returns shape \(1,\)"):
+        jrbd.linearize(robot, lambda x, u: u, np.ones(4), np.ones(1))

@@ -112,7 +112,7 @@ class Program:
 
         def fn(*xs: Any) -> Any:
             primals, tangents = xs[: len(self.ins)], xs[len(self.ins) :]
-            if not any(e.primitive.name == "custom_vjp_call" for e in unstable.equations(self.jaxpr)):
+            if not unstable.has_reverse_rule(self.jaxpr):
                 return jax.jvp(self._in(xs, wrt), take(xs, wrt), list(tangents))[1]
             # JAX has no forward mode for a `custom_vjp`, but the rule is linear in the cotangents: transpose it.
             zeros = [jnp.zeros(out.shape, out.dtype) for out in self.outs]

@@ -1,6 +1,6 @@
 """Every use of JAX's unstable interfaces. They differ between the versions that jrbd supports."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,16 +21,18 @@ def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
 
 
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """Every equation, nested ones too. A jaxpr that is called more than once is visited once."""
+def has_reverse_rule(jaxpr: Any) -> bool:
+    """Whether there is a `custom_vjp`, for which JAX has no forward mode, outside any fused call."""
     stack, seen = [opened(jaxpr)[0]], set()
     while stack:
         for equation in stack.pop().eqns:
-            yield equation
+            if equation.primitive.name == "custom_vjp_call":
+                return True
             for inner in core.jaxprs_in_params(equation.params):
                 if id(inner) not in seen:
                     seen.add(id(inner))
                     stack.append(inner)
+    return False
 
 
 def hoisted(closed: Jaxpr, args: Sequence[Any]) -> tuple[Jaxpr, list[Any]]:

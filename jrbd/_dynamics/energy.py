@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jrbd._boundary import public
-from jrbd._kinematics.links import links_at, on_segments, velocities, world_poses
+from jrbd._kinematics.links import on_segments, posture_at, velocities
 from jrbd._model.configuration import Q, Scalar, V
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Motion, Parameters, spatial_inertia
@@ -20,8 +20,8 @@ class Energy(NamedTuple):
 
 
 @jax.jit
-def body_energy(parameters: Parameters, pose: Transform, velocity: Motion, gravity: Vector) -> Energy:
-    moment = parameters[0] * pose.position + pose.to_parent(parameters[1:4])
+def body_energy(parameters: Parameters, pose: Transform, velocity: Motion, origin: Vector, gravity: Vector) -> Energy:
+    moment = parameters[0] * (origin + pose.position) + pose.to_parent(parameters[1:4])
     return Energy(velocity @ spatial_inertia(parameters) @ velocity / 2, -gravity @ moment)
 
 
@@ -31,8 +31,8 @@ def energy(robot: Robot, q: Q, v: V) -> Energy:
 
     Springs are left out.
     """
-    tree, links = robot._tree, links_at(robot, q)
+    tree, (origin, links, poses) = robot._tree, posture_at(robot, q)
     total = Energy(robot.armature @ v**2 / 2, jnp.zeros((), q.dtype))
-    for body in zip(on_segments(tree, robot.inertia), world_poses(robot, links), velocities(tree, links, v)):
-        total = jax.tree.map(jnp.add, total, body_energy(*body, robot.gravity))
+    for body in zip(on_segments(tree, robot.inertia), poses, velocities(tree, links, v)):
+        total = jax.tree.map(jnp.add, total, body_energy(*body, origin, robot.gravity))
     return total

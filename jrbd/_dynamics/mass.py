@@ -1,13 +1,16 @@
 """The mass matrix, its factors and its inverse: Featherstone, *Rigid Body Dynamics Algorithms* (2008), chapter 6."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jrbd._boundary import public
 from jrbd._errors import ModelError
+from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._kinematics.links import Link, inwards, links_at, on_segments
-from jrbd._model.configuration import Q, V, folded
+from jrbd._model.configuration import Q, Scalar, V, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD
 from jrbd.spatial._algebra import Parameters, spatial_inertia, symmetric
@@ -33,6 +36,12 @@ def _compose(children: Parameters, link: Link, parameters: Parameters) -> tuple[
     return link.X.parameters_to_parent(children + parameters), link.S @ spatial_inertia(children + parameters)
 
 
+def composite_forces(robot: Robot, links: list[Link]) -> tuple[Parameters, list[Forces]]:
+    """The whole robot as one body, and for each segment the forces, in its axes, that accelerate its subtree."""
+    zero = jnp.zeros(10, robot.inertia.dtype)
+    return inwards(robot._tree, _compose, zero, links, on_segments(robot._tree, robot.inertia))
+
+
 @jax.jit
 def _project(link: Link, forces: Forces) -> tuple[Forces, Float[Array, "n joint_nv"]]:
     return jax.vmap(link.X.force_to_parent)(forces), forces @ link.S.T
@@ -42,7 +51,7 @@ def _project(link: Link, forces: Forces) -> tuple[Forces, Float[Array, "n joint_
 def crba(robot: Robot, q: Q) -> Square:
     """The mass matrix, full and symmetric, with the armature on its diagonal."""
     tree, links, n = robot._tree, links_at(robot, q), len(robot._tree.coupling)
-    own = inwards(tree, _compose, jnp.zeros(10, q.dtype), links, on_segments(tree, robot.inertia))[1]
+    own = composite_forces(robot, links)[1]
     below, columns = {WORLD: []} | {i: [] for i in range(len(links))}, [jnp.zeros((n, 0), q.dtype)]
     for i, segment in reversed(list(enumerate(tree.segments))):
         # In depth-first order, a subtree's dofs follow those of its root without a gap.
@@ -73,13 +82,35 @@ def solve(factored: Factors, b: V) -> V:
     return b
 
 
-@public
-def minv(robot: Robot, q: Q) -> Square:
-    """The inverse of the mass matrix, full and symmetric."""
-    require_regular(robot)
-    inverse = jnp.zeros((0, 0), q.dtype)
-    for scale, row in factors(crba(robot, q)):
+def _inverse(factored: Factors, dtype: Any) -> Square:
+    inverse = jnp.zeros((0, 0), dtype)
+    for scale, row in factored:
         edge = -(row @ inverse)
         last = jnp.concatenate([edge, scale - row @ edge])
         inverse = jnp.concatenate([jnp.concatenate([inverse, edge[:, None]], 1), last[None]])
     return inverse
+
+
+@public
+def minv(robot: Robot, q: Q) -> Square:
+    """The inverse of the mass matrix, full and symmetric."""
+    require_regular(robot)
+    return _inverse(factors(crba(robot, q)), q.dtype)
+
+
+@public
+def osc_inertia(
+    robot: Robot, q: Q, frame: str, *, reference: Reference = "local_world_aligned", damping: Scalar | float = 0.0
+) -> Float[Array, "6 6"]:
+    """The inertia that a frame shows in operational space, `(J M⁻¹ Jᵀ + damping · I)⁻¹`.
+
+    It is NaN where that matrix is singular to rounding error: at a singular configuration, or for a frame that fewer
+    than six degrees of freedom move. A positive `damping` avoids that.
+    """
+    require_regular(robot)
+    J = frame_jacobian(robot, q, frame, reference=reference)
+    mobility = J @ jax.vmap(solve, (None, 0), 1)(factors(crba(robot, q)), J) + damping * jnp.eye(6, dtype=q.dtype)
+    factored = factors(mobility)
+    growth = jnp.concatenate([scale for scale, _ in factored]) * jnp.diag(mobility)
+    is_regular = ((growth > 0) & (growth * jnp.finfo(q.dtype).eps < 1 / 64)).all()
+    return jnp.where(is_regular, _inverse(factored, q.dtype), jnp.nan)

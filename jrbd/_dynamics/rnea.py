@@ -73,13 +73,13 @@ def net_force(movement: Movement, parameters: Parameters, external: Force) -> Fo
     return _inertial_force(parameters, movement.a, movement.gradient) - external
 
 
-def _base_acceleration(robot: Robot) -> Vector:
+def base_acceleration(robot: Robot) -> Vector:
     return -base_pose(robot, robot.gravity.dtype).to_child(robot.gravity)
 
 
 def movements(robot: Robot, links: Sequence[Link], v: V, a: V) -> list[Movement]:
     tree, zero = robot._tree, jnp.zeros(3, v.dtype)
-    root = Movement(zero, zero, _base_acceleration(robot))
+    root = Movement(zero, zero, base_acceleration(robot))
     return outwards(tree, _move, root, links, joint_rates(tree, v), joint_rates(tree, a))
 
 
@@ -156,7 +156,7 @@ def torque_adjoint(args: tuple[Robot, Q, V, V, Wrenches | None], cotangent: V) -
     )
     _tangent, _v, _a = (folded(robot, joined([result[k] for result in results], v)) for k in range(3))
     _robot = dataclasses.replace(
-        jax.vjp(_base_acceleration, robot)[1](_base_a)[0],
+        jax.vjp(base_acceleration, robot)[1](_base_a)[0],
         inertia=on_bodies(tree, [result[3] for result in results], robot.inertia),
         armature=cotangent * a,
     )

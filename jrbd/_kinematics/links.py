@@ -124,12 +124,34 @@ def velocities(tree: Tree, links: Sequence[Link], v: V) -> list[Motion]:
     return outwards(tree, _velocity, jnp.zeros(6, v.dtype), links, joint_rates(tree, v))
 
 
+def identity(dtype: Any) -> Transform:
+    return Transform(jnp.zeros(3, dtype), (jnp.eye(3, dtype=dtype),))
+
+
 def base_pose(robot: Robot, dtype: Any) -> Transform:
     if robot._base is None:
-        return Transform(jnp.zeros(3, dtype), (jnp.eye(3, dtype=dtype),))
+        return identity(dtype)
     return Transform(robot._base.position, (_orthonormal(robot._base.rotation),))
 
 
-def world_poses(robot: Robot, links: Sequence[Link]) -> list[Transform]:
-    """Each segment's frame in the world, then the base's."""
-    return outwards(robot._tree, Transform.compose, base_pose(robot, robot.gravity.dtype), [link.X for link in links])
+class Posture(NamedTuple):
+    """A robot at one configuration, in the world's axes but about an `origin` at its first joint.
+
+    Differences of positions then stay accurate, in float32 too, however far the robot is from the world's origin.
+    """
+
+    origin: Vector
+    links: list[Link]
+    poses: list[Transform]
+    """Of each segment, then of the base."""
+
+
+def posture_at(robot: Robot, q: Q) -> Posture:
+    tree, links, base = robot._tree, links_at(robot, q), base_pose(robot, q.dtype)
+    first = links[0].X.position if links else jnp.zeros(3, q.dtype)
+    shift = base.to_parent(first)
+    for i in (i for i, segment in enumerate(tree.segments) if segment.parent == WORLD):
+        X, S = links[i]
+        links[i] = Link(Transform(base.to_parent(X.position - first), base.rotations + X.rotations), S)
+    poses = outwards(tree, Transform.compose, identity(q.dtype), [link.X for link in links])
+    return Posture(base.position + shift, links, [*poses[:-1], Transform(-shift, base.rotations)])

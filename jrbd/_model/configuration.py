@@ -99,6 +99,11 @@ def interpolate(robot: Robot, q0: Q, q1: Q, t: Scalar) -> Q:
     return integrate(robot, q0, t * difference(robot, q0, q1))
 
 
+def tangent_jacobian(robot: Robot, f: Callable[[Q], Array], q: Q) -> Array:
+    """The derivative of `f` along `integrate`, on a new last axis, by forward differentiation."""
+    return jax.jacfwd(lambda d: f(integrate(robot, q, d)))(jnp.zeros(robot.nv, q.dtype))
+
+
 def expanded(expansion: Expansion, x: Array, *, is_position: bool = False) -> Array:
     """Coordinates or their rates, with entries for the followers too."""
     if len(expansion.source) == len(expansion.own):

@@ -8,6 +8,7 @@ import dataclasses
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -56,6 +57,15 @@ class JointType:
     def bracket(self, d: Velocity, v: Velocity) -> Velocity:
         """The Lie bracket of two velocities."""
         return jnp.zeros_like(v)
+
+    def integration_jacobians(self, d: Velocity) -> tuple[Array, Array]:
+        """How `integrate(q, d)` moves, in its own tangent, with `q` along its tangent and with `d`."""
+        one = jnp.eye(len(d), dtype=d.dtype)
+        if self.nq == self.nv:
+            return one, one
+        ad = jax.vmap(self.bracket, (None, 1), 1)(d, one)
+        in_d = so3.right_jacobian(ad, d[-3:] @ d[-3:])
+        return one - ad @ in_d, in_d
 
 
 @dataclasses.dataclass(frozen=True)

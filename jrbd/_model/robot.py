@@ -193,9 +193,7 @@ class Robot(eqx.Module):
 
     def frame_index(self, frame: str) -> int:
         """A frame's place in `frame_names`."""
-        if not isinstance(frame, str) or frame not in self._tree.frame_indices:
-            raise Error(unknown_name("frame", frame, self.frame_names))
-        return self._tree.frame_indices[frame]
+        return self._tree.frame_index(frame)
 
     def body_index(self, frame: str) -> int:
         """The body that a frame is fixed to: its row in `inertia` and in `f_ext`."""

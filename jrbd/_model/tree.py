@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jrbd._errors import Error, unknown_name
 from jrbd._model.joints import JointType, elementary_joints
 from jrbd.spatial._conventions import Convention
 
@@ -153,9 +154,37 @@ class Tree:
     def frame_indices(self) -> dict[str, int]:
         return dict(self.aliases) | {frame.name: i for i, frame in enumerate(self.frames)}
 
+    def frame_index(self, name: str) -> int:
+        if not isinstance(name, str) or name not in self.frame_indices:
+            raise Error(unknown_name("frame", name, (frame.name for frame in self.frames)))
+        return self.frame_indices[name]
+
     @functools.cached_property
     def has_followers(self) -> bool:
         return any(joint.leader is not None for joint in self.joints)
+
+    @functools.cached_property
+    def dof_segments(self) -> np.ndarray:
+        """The segment of each dof, followers included."""
+        return np.array([i for i, segment in enumerate(self.segments) for _ in segment.dofs], np.int32)
+
+    @functools.cached_property
+    def moved_by(self) -> np.ndarray:
+        """For each segment, and last for `WORLD`, the dofs that move it, followers included."""
+        mask = np.zeros((len(self.segments) + 1, len(self.dof_segments)), bool)
+        for i, segment in enumerate(self.segments):
+            mask[i] = mask[segment.parent] | (self.dof_segments == i)
+        return mask
+
+    @functools.cached_property
+    def follows(self) -> np.ndarray:
+        """Entry `[i, j]` is whether dof `j` belongs to the segment of dof `i` or to one of its ancestors."""
+        return self.moved_by[self.dof_segments]
+
+    @functools.cached_property
+    def frame_segments(self) -> np.ndarray:
+        """The segment that carries each frame."""
+        return np.array([self.body_segments[frame.body] for frame in self.frames], np.int32)
 
     def _expansion(self, part: int) -> "Expansion":
         rows = []

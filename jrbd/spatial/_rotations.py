@@ -146,6 +146,25 @@ def screw_velocity(translation: Vector, angular: Vector) -> Vector:
     return translation - turned / 2 + third * jnp.cross(angular, turned)
 
 
+@jax.jit
+def right_jacobian(ad: Float[Array, "n n"], squared_angle: Scalar) -> Float[Array, "n n"]:
+    """The sum of `(-ad)ⁿ / (n + 1)!`, for the bracket matrix `ad` of a rotation vector or of a twist."""
+    small, near, far = _split_at(squared_angle, 1.0)
+    angle = jnp.sqrt(far)
+    s, c = jnp.sin(angle) / angle, jnp.cos(angle)
+    closed = [
+        (4 - far * s - 4 * c) / far,
+        (4 - 5 * s + c) / far,
+        (2 - far * s - 2 * c) / far**2,
+        (2 - 3 * s + c) / far**2,
+    ]
+    one, total = jnp.eye(len(ad), dtype=ad.dtype), jnp.zeros_like(ad)
+    for k in (4, 3, 2, 1):
+        terms = [(-1) ** n * (1 + n if k > 2 else 1 - n) / math.factorial(2 * n + k + 1) for n in range(9)]
+        total = -ad @ (jnp.where(small, _series(near, terms), closed[k - 1] / 2) * one + total)
+    return one + total
+
+
 def homogeneous(position: Vector, rotation: Matrix) -> Float[Array, "4 4"]:
     """The 4 × 4 transform with this translation and rotation."""
     return jnp.block([[rotation, position[:, None]], [jnp.eye(1, 4, 3, dtype=position.dtype)]])

@@ -84,6 +84,11 @@ class Transform(NamedTuple):
         return self.to_parent(jnp.eye(3, dtype=self.position.dtype))
 
     @jax.jit
+    def inverse(self) -> "Transform":
+        """The parent's frame in the child's."""
+        return Transform(-self.to_child(self.position), tuple(R.T for R in reversed(self.rotations)))
+
+    @jax.jit
     def compose(self, other: "Transform") -> "Transform":
         """The frame that `other` places in this one's child, as seen from this one's parent."""
         rotation = self.rotation

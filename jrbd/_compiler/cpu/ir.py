@@ -51,8 +51,9 @@ class Module:
         self._declarations[name] = f"declare {result} @{name}({', '.join(parameters)})"
 
     def table(self, values: Sequence[int]) -> str:
-        name, entries = f"@table{next(self._names)}", ", ".join(f"i32 {value}" for value in values)
-        self._parts.append(f"{name} = private constant [{len(values)} x i32] [{entries}]")
+        """A constant array of i32, written as bytes, which LLVM reads much faster."""
+        name, escaped = f"@table{next(self._names)}", struct.pack(f"={len(values)}i", *values).hex("\\")
+        self._parts.append(f'{name} = private constant [{4 * len(values)} x i8] c"\\{escaped}", align 4')
         return name
 
     def string(self, text: str) -> str:

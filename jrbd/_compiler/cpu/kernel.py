@@ -85,15 +85,7 @@ def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffe
     needed.update(h >> 1 for output in outputs for h in output)
     once = Block(scratch, nodes, [i for i in range(len(nodes)) if not varies[i]], homes, 1).finish(needed)
     block = Block(scratch, nodes, [i for i in range(len(nodes)) if varies[i]], homes, lanes)
-    places: dict[tuple[int, str], Place] = {}
-    for out, output in zip(outs, outputs):
-        for handle in dict.fromkeys(output):
-            if (handle, out.type) not in places:
-                if varies[handle >> 1] and not handle & 1 and handle >> 1 in homes:
-                    places[handle, out.type] = homes[handle >> 1]
-                else:
-                    places[handle, out.type] = scratch.slot(out.type, lanes)
-                    block.store(handle, out.type, places[handle, out.type])
+    tables = [[block.place_of(handle, out.type).offset for handle in output] for out, output in zip(outs, outputs)]
     steps = block.finish()
     sums = {k: scratch.take(x.size * lanes * SIZES[x.type]) for k, x in enumerate(outs) if x.mode == "summed"}
 
@@ -109,13 +101,13 @@ def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffe
         for k, (start, _, _) in regions.items():
             rows(tile, 1 + k, ins[k]).read(start)
         write_steps(tile, steps)
-        for k, (out, output) in enumerate(zip(outs, outputs)):
-            offsets = [places[handle, out.type].offset for handle in output]
+        for k, (out, output, offsets) in enumerate(zip(outs, outputs, tables)):
             if k in sums:
                 tiles.accumulate(tile, out.type, lanes, offsets, sums[k], tile.op("add i64 %last, 1"))
             else:
-                zero = places.get((ZERO, out.type))
-                rows(tile, 1 + len(ins) + k, out).write(offsets, zero and zero.offset)
+                rows(tile, 1 + len(ins) + k, out).write(
+                    offsets, offsets[output.index(ZERO)] if ZERO in output else None
+                )
 
     with module.function(CONTEXT) as setup:
         write_steps(setup, once)

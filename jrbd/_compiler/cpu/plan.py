@@ -66,13 +66,19 @@ class Product(NamedTuple):
 
 
 class Move(NamedTuple):
-    """Copies `size` bytes. Each offset advances by its stride in each iteration of the enclosing loop."""
+    """Copies `size` bytes."""
 
     source: int
     target: int
     size: int
-    source_stride: int = 0
-    target_stride: int = 0
+
+
+class Gather(NamedTuple):
+    """Copies slots of `size` bytes. Where a table has several rows, each iteration of the enclosing loop takes one."""
+
+    size: int
+    sources: list[list[int]]
+    targets: list[list[int]]
 
 
 class Repeat(NamedTuple):
@@ -83,7 +89,7 @@ class Repeat(NamedTuple):
     flag: Place | None
 
 
-Step = Segment | Math | Product | Move | Repeat
+Step = Segment | Math | Product | Move | Gather | Repeat
 
 
 class Scratch:
@@ -149,6 +155,7 @@ class Block:
         self.scratch, self.nodes, self.homes, self.lanes = scratch, nodes, homes, lanes
         self.steps: list[Step] = []
         self._segments: dict[int, Segment] = {}
+        self._places: dict[tuple[int, str], Place] = {}
         results: dict[int, list[Place]] = {}
         for item in _grouped(nodes, [i for i in order if nodes[i][0] not in ("const", "input")]):
             if isinstance(item, list):
@@ -182,6 +189,25 @@ class Block:
         if lasts and place.buffer is None and not handle & 1:
             self.homes.setdefault(node, place)
 
+    def place_of(self, handle: int, type_: str) -> Place:
+        """A slot that holds a value, in every lane, for as long as the block runs."""
+        place = self._places.get((handle, type_))
+        if place is None:
+            place = None if handle & 1 else self.homes.get(handle >> 1)
+            if place is None or place.lanes != self.lanes or place.buffer is not None:
+                place = self.scratch.slot(type_, self.lanes)
+                self.store(handle, type_, place)
+            self._places[handle, type_] = place
+        return place
+
+    def _gathers(self, types: Sequence[str], sources: list[list[Place]], targets: list[list[Place]]) -> list[Step]:
+        gathers: list[Step] = []
+        for size in sorted({SIZES[t] for t in types}):
+            columns = [k for k, t in enumerate(types) if SIZES[t] == size]
+            tables = ([[row[k].offset for k in columns] for row in rows] for rows in (sources, targets))
+            gathers.append(Gather(size * self.lanes, *tables))
+        return gathers
+
     def _stage(self, values: Sequence[int], types: Sequence[str], lasts: bool = True) -> tuple[int, int, list[Place]]:
         region = self.scratch.region(types, self.lanes)
         for handle, t, place in zip(values, types, region[2], strict=True):
@@ -202,30 +228,33 @@ class Block:
     def _product(self, t: str, args: Sequence[int], shape: tuple[int, int, int]) -> list[Place]:
         m, k, n = shape
         columns = [handle for j in range(n) for handle in args[m * k + j :: n]]
-        regions = [self._stage(factor, [t] * len(factor)) for factor in (args[: m * k], columns)]
-        regions.append(self.scratch.region([t] * (m * n), self.lanes))
-        self.steps.append(Product(t, self.lanes, shape, [region[0] for region in regions]))
-        return regions[2][2]
+        sources = [self.place_of(handle, t) for handle in (*args[: m * k], *columns)]
+        a, b, c = (self.scratch.region([t] * size, self.lanes) for size in (m * k, k * n, m * n))
+        self.steps += self._gathers([t] * len(sources), [sources], [a[2] + b[2]])
+        self.steps.append(Product(t, self.lanes, shape, [a[0], b[0], c[0]]))
+        return c[2]
 
     def _loop(self, args: Sequence[int], loop: Loop) -> list[Place]:
         scratch, lanes, rest, length = self.scratch, self.lanes, iter(args), loop.length or 0
-
-        def stage(types: Sequence[str], lasts: bool = True) -> tuple[int, int, list[Place]]:
-            return self._stage(list(itertools.islice(rest, len(types))), types, lasts)
-
-        invariants, carries = stage(loop.invariants), stage(loop.carries, lasts=False)
-        xs = [stage(loop.inputs) for _ in range(length)]
-        ys = [scratch.region(loop.outputs, lanes) for _ in range(length)]
-        x, (nodes, outputs) = scratch.region(loop.inputs, lanes), prepared(loop.body, scratch.target)
-        operands = invariants[2], carries[2], x[2]
+        invariants = []
+        for t, handle in zip(loop.invariants, rest):
+            invariants.append(self.homes.get(handle >> 1) if self._is_shared(handle) else self.place_of(handle, t))
+        carries = self._stage(list(itertools.islice(rest, len(loop.carries))), loop.carries, lasts=False)
+        xs = [[self.place_of(handle, t) for t, handle in zip(loop.inputs, rest)] for _ in range(length)]
+        ys = [scratch.region(loop.outputs, lanes)[2] for _ in range(length)]
+        x, (nodes, outputs) = scratch.region(loop.inputs, lanes)[2], prepared(loop.body, scratch.target)
+        operands = invariants, carries[2], x
         homes = {i: operands[param[0]][param[1]] for i, (kind, _, _, param) in enumerate(nodes) if kind == "input"}
         body = Block(scratch, nodes, range(len(nodes)), homes, lanes)
-        new, y = body._stage(outputs[0], loop.carries), body._stage(outputs[1], loop.outputs)
-        steps = [*body.finish(), Move(new[0], carries[0], carries[1])]
-        if length:
-            steps = [Move(xs[0][0], x[0], x[1], x[1], 0), *steps, Move(y[0], ys[0][0], y[1], 0, y[1])]
+        new, y = body._stage(outputs[0], loop.carries), list(map(body.place_of, outputs[1], loop.outputs))
+        steps = [*self._gathers(loop.inputs, xs, [x]), *body.finish(), *self._gathers(loop.outputs, [y], ys)]
+        steps.append(Move(new[0], carries[0], carries[1]))
         self.steps.append(Repeat(steps, loop.length, None if length else carries[2][0]))
-        return carries[2] + [place for region in ys for place in region[2]]
+        return carries[2] + [place for row in ys for place in row]
+
+    def _is_shared(self, handle: int) -> bool:
+        """Whether a value already has one place for all lanes."""
+        return not handle & 1 and handle >> 1 in self.homes and self.homes[handle >> 1].lanes == 1
 
     def finish(self, keep: Iterable[int] = ()) -> list[Step]:
         """Gives a slot to each value that a later segment reads, or that is in `keep`. Slots are reused."""

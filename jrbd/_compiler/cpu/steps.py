@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jrbd._compiler.cpu import elementary
 from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, Module, literal, suffix, vector
-from jrbd._compiler.cpu.plan import ALIGNMENT, Math, Move, Place, Product, Repeat, Segment, Step, Store
+from jrbd._compiler.cpu.plan import ALIGNMENT, Gather, Math, Move, Place, Product, Repeat, Segment, Step, Store
 from jrbd._compiler.graph import BOOL, FLOATS, SIZES, constant_value
 
 CONTEXT = "ptr %s, ptr %buffers"
@@ -29,10 +29,20 @@ def write_steps(code: Code, steps: Sequence[Step], iteration: str = "0") -> None
                 name = module.routine(_define_product, step.type, step.lanes, step.shape)
             code.do(f"call void {name}({', '.join(args)})")
         elif isinstance(step, Move):
-            target = code.at(code.at("%s", step.target), iteration, step.target_stride)
-            code.copy(target, code.at(code.at("%s", step.source), iteration, step.source_stride), step.size)
+            code.copy(code.at("%s", step.target), code.at("%s", step.source), step.size)
+        elif isinstance(step, Gather):
+            _write_gather(code, step, iteration)
         else:
             _write_loop(code, step)
+
+
+def _write_gather(code: Code, gather: Gather, iteration: str) -> None:
+    count, rows, v = len(gather.sources[0]), [], f"<{gather.size} x i8>"
+    for table in (gather.sources, gather.targets):
+        name = code.module.table([offset for row in table for offset in row])
+        rows.append(code.at(name, iteration if len(table) > 1 else 0, 4 * count))
+    with code.loop(count) as j:
+        code.store(v, code.load(v, "%s", code.entry(rows[0], j)), "%s", code.entry(rows[1], j))
 
 
 def _write_loop(code: Code, loop: Repeat) -> None:

@@ -1,0 +1,112 @@
+"""Where a frame should be, and how far it is from there."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jrbd._arrays import as_leaf, is_traced
+from jrbd._boundary import public
+from jrbd._errors import Error
+from jrbd._kinematics.jacobians import Jacobian, located, point_columns
+from jrbd._kinematics.links import Posture, posture_at
+from jrbd._model.configuration import Q, Scalar, folded
+from jrbd._model.robot import Robot, as_rotation
+from jrbd.spatial._algebra import Motion
+from jrbd.spatial._rotations import Matrix, Vector, screw_velocity, so3_log
+
+
+def _mask(name: str, mask: ArrayLike | None, part: Any) -> Any:
+    if mask is None:
+        return None
+    if part is None:
+        raise Error(f"`{name}_mask` needs a `{name}` to apply to.")
+    values = as_leaf(f"{name}_mask", mask, (3,))
+    if not is_traced(values) and ((values != 0) & (values != 1)).any():
+        raise Error(f"`{name}_mask` is {mask}, expected three booleans.")
+    return values.astype(float)
+
+
+class Target(eqx.Module):
+    """A pose, or part of one, for a frame to reach. Every array may carry batch axes.
+
+    Args:
+        frame: The frame's name.
+        position: In the world; None leaves it free.
+        rotation: From the frame's axes to the world's; None leaves it free.
+        point: The point of the frame that should reach `position`. By default its origin.
+        position_mask, rotation_mask: Three booleans each: the world axes along, or about, which an error counts.
+        weight: Scales this target's squared error in costs and in inverse kinematics.
+    """
+
+    frame: str = eqx.field(static=True)
+    position: Vector | None
+    rotation: Matrix | None
+    point: Vector | None
+    position_mask: Vector | None
+    rotation_mask: Vector | None
+    weight: Scalar
+
+    def __init__(
+        self,
+        frame: str,
+        position: ArrayLike | None = None,
+        rotation: ArrayLike | None = None,
+        *,
+        point: ArrayLike | None = None,
+        position_mask: ArrayLike | None = None,
+        rotation_mask: ArrayLike | None = None,
+        weight: ArrayLike = 1.0,
+    ) -> None:
+        if not isinstance(frame, str):
+            raise Error(f"`frame` is a {type(frame).__name__}, expected a frame's name.")
+        if position is None and rotation is None:
+            raise Error(f"The target for {frame!r} needs a `position`, a `rotation` or both.")
+        self.frame = frame
+        self.position = None if position is None else as_leaf("position", position, (3,))
+        self.rotation = None if rotation is None else as_rotation("rotation", rotation)
+        self.point = None if point is None else as_leaf("point", point, (3,))
+        self.position_mask = _mask("position", position_mask, position)
+        self.rotation_mask = _mask("rotation", rotation_mask, rotation)
+        self.weight = as_leaf("weight", weight, ())
+        if not is_traced(self.weight) and (self.weight < 0).any():
+            raise Error(f"`weight` is {self.weight.min()}, expected zero or more.")
+
+    def _core_shapes(self) -> dict[str, Any]:
+        vectors = dict.fromkeys(("position", "point", "position_mask", "rotation_mask"), (3,))
+        return vectors | {"rotation": (3, 3), "weight": ()}
+
+
+def _masked(x: Array, mask: Vector | None) -> Array:
+    return x if mask is None else jnp.where(mask != 0, x, 0)
+
+
+def error_and_jacobian(robot: Robot, posture: Posture, target: Target) -> tuple[Motion, Jacobian]:
+    """`pose_error`, and its derivative along `integrate`."""
+    segment, pose = located(robot, posture, target.frame, target.point)
+    columns = point_columns(robot._tree, posture, segment, pose.position)
+    offset = turn = jnp.zeros_like(pose.position)
+    linear = angular = jnp.zeros_like(columns[:, :3])
+    if target.position is not None:
+        offset, linear = posture.origin - target.position + pose.position, columns[:, :3]
+    if target.rotation is not None:
+        turn = so3_log(pose.rotations[0] @ target.rotation.T)
+        # The inverse of the left Jacobian takes an angular velocity to the rate of the rotation vector.
+        angular = columns[:, 3:] @ jax.vmap(screw_velocity, (0, None))(jnp.eye(3, dtype=turn.dtype), turn)
+    masks = target.position_mask, target.rotation_mask
+    error, rows = (
+        jnp.concatenate(list(map(_masked, parts, masks)), -1) for parts in ((offset, turn), (linear, angular))
+    )
+    return error, folded(robot, rows).T
+
+
+@public
+def pose_error(robot: Robot, q: Q, target: Target) -> Motion:
+    """The frame's position less the target's, then the rotation vector of `R @ target.rotation.T`, in the world's axes.
+
+    Entries that the target masks or leaves free are zero. Unlike roll, pitch and yaw, the rotation vector is smooth
+    everywhere short of half a turn.
+    """
+    return error_and_jacobian(robot, posture_at(robot, q), target)[0]
