@@ -25,7 +25,9 @@ def _size(arrays):
 def footprint(spec, name):
     """The bytes of the inputs and outputs, then those beyond them in the first call and in the second."""
     subject, function = Subject(spec), jax.jit(FUNCTIONS[name])
-    inputs = jax.block_until_ready([jax.numpy.array(x) for x in subject.states(STATES)])
+    # The originals are kept: JAX would release them only during the call, which would hide as much memory.
+    originals = subject.states(STATES)
+    inputs = jax.block_until_ready(jax.device_put(originals))
 
     def call():
         (_PROCESS / "clear_refs").write_text("5")  # Lowers the recorded peak to what is resident now.

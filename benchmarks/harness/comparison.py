@@ -31,8 +31,9 @@ def compare(rows: Rows, subjects: Sequence[Subject], peers: Sequence[str]) -> Ta
                     calls[entry.library] = [_checked(call, expected, name) for call in entry.calls(subject)]
                 except ModuleNotFoundError as error:
                     cells[entry.library] = table.dash(f"{entry.library}: `{error.name}` is not installed.")
-                except Unavailable as reason:
-                    cells[entry.library] = table.dash(f"{entry.library} on {subject.name}: {reason}.")
+                except (Unavailable, jax.errors.JaxRuntimeError) as reason:
+                    headline = str(reason).partition("\n")[0]
+                    cells[entry.library] = table.dash(f"{entry.library} on {subject.name}: {headline}.")
             times = _fastest(calls)
             own = times.pop("jrbd")
             cells |= {peer: f"{figure(time * 1e9)} ({figure(time / own)}×)" for peer, time in times.items()}

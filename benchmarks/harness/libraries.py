@@ -3,8 +3,10 @@
 Functions take the first `arity` of `q`, `v` and `tau`. `read` turns one state's result into what is compared.
 """
 
+import contextlib
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +19,8 @@ from benchmarks.harness.timing import Call
 
 _LOOPED = 256
 _SLOW_BATCH = 512
+# With jax 0.10's default emitters, MJX takes over a thousand times as long on a seven-joint arm.
+_MJX_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 _FRAX_OPTIONS = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
@@ -117,9 +121,11 @@ def mjx(function: Callable, *, read: Callable = _same) -> Entry:
     """`function((mjx, model, data), *state)` under `jit` and `vmap`, with the model as a constant."""
 
     def calls(subject: Subject) -> list[Call]:
-        module, model = importlib.import_module("mujoco.mjx"), models.mujoco_model(subject.robot)
+        with contextlib.redirect_stdout(sys.stderr):  # It prints which optional packages it lacks.
+            module = importlib.import_module("mujoco.mjx")
+        model = models.mujoco_model(subject.robot)
         mapped = jax.vmap(functools.partial(function, (module, module.put_model(model), module.make_data(model))))
-        return [_jitted(mapped, subject.wxyz_states(_SLOW_BATCH), _SLOW_BATCH, read)]
+        return [_jitted(mapped, subject.wxyz_states(_SLOW_BATCH), _SLOW_BATCH, read, compiler_options=_MJX_OPTIONS)]
 
     return Entry("MJX", calls)
 

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 
+_LONG_RUN = 0.5
+"""The seconds beyond which a run gains nothing from warm caches, and is not repeated in its turn."""
+
 
 class Call(NamedTuple):
     run: Callable[[], Any]
@@ -21,7 +24,10 @@ def best_times(*calls: Call, rounds: int = 4, repeats: int = 5) -> list[float]:
     for _ in range(rounds):
         for index, call in enumerate(calls):
             for _ in range(repeats):
-                best[index] = min(best[index], seconds(call.run) / call.states)
+                elapsed = seconds(call.run)
+                best[index] = min(best[index], elapsed / call.states)
+                if elapsed > _LONG_RUN:
+                    break
     return best
 
 
