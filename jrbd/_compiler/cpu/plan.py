@@ -14,7 +14,7 @@ from jrbd._compiler.contract import contracted
 from jrbd._compiler.cpu.target import Target
 from jrbd._compiler.graph import SIZES, ZERO, Function, Loop, Node
 
-SEGMENT_LENGTH = 1500
+SEGMENT_LENGTH = 600
 ALIGNMENT = 64
 
 
