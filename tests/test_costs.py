@@ -64,5 +64,7 @@ def test_costs_behave_as_numbers():
         assert isinstance(doubled, jrbd.Cost)
         assert_close(doubled - cost / 2, [1.5 * part for part in cost])
     assert_close(cost.sum(), (1.0, np.ones(2), 2 * np.eye(2)))
+    assert_close((cost.sum() + np.ones(3)).sum(), (6.0, 3 * np.ones(2), 6 * np.eye(2)))
+    assert_close((1 - cost / [1, 2]).sum(), (1.25, np.array([-1, -0.5]), -1.5 * np.eye(2)))
     with pytest.raises(jrbd.Error, match="sizes 2 and 3"):
         cost + jrbd.quadratic_input_cost(np.ones(3), 0, 1)

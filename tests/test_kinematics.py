@@ -128,7 +128,10 @@ def test_targets_are_checked_and_batched():
     robot, q = case.robot, case.state()[0]
     errors = jrbd.pose_error(robot, q, jrbd.Target("tool2", np.eye(3)))
     assert_close(errors, np.pad(jrbd.kinematics(robot, q).world_position("tool2") - np.eye(3), [(0, 0), (0, 3)]))
+    targets = jrbd.Target("tool2", np.eye(3), position_mask=[1, 1, 1])
+    assert_close(jax.vmap(lambda target: jrbd.pose_error(robot, q, target))(targets), errors)
     for options, message in [
+        (dict(position=np.eye(3), weight=[1, 2]), r"\(3,\) for `position`, \(2,\) for `weight`"),
         ({}, "needs a `position`"),
         (dict(rotation=np.ones((3, 3))), "not a rotation"),
         (dict(position=POINT, position_mask=[1, 2, 0]), "three booleans"),

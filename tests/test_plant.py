@@ -127,3 +127,5 @@ def test_linearize_takes_modules_batches_and_custom_rules():
     assert_close(jrbd.linearize(robot, step, np.ones((3, 4)), np.ones(1)), expected)
     with pytest.raises(jrbd.Error, match=r"`step` returns shape \(1,\)"):
         jrbd.linearize(robot, lambda x, u: u, np.ones(4), np.ones(1))
+    with pytest.raises(jrbd.Error, match=r"`step\(x, u\)` is not an array"):
+        jrbd.linearize(robot, lambda x, u: (x, u), np.ones(4), np.ones(1))

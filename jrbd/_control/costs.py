@@ -35,8 +35,8 @@ class Cost(NamedTuple):
 
     def __add__(self, other: Any) -> "Cost":  # pyright: ignore[reportIncompatibleMethodOverride]
         if not isinstance(other, Cost):
-            constant = as_array("the term added to a cost", other)
-            return self._replace(value=self.value + constant)
+            value = jnp.add(self.value, other if isinstance(other, int | float) else as_array("a cost's term", other))
+            return Cost(value, *(jnp.broadcast_to(x, value.shape + x.shape[-k:]) for k, x in enumerate(self[1:], 1)))
         if self.gradient.shape[-1] != other.gradient.shape[-1]:
             sizes = f"{self.gradient.shape[-1]} and {other.gradient.shape[-1]}"
             raise Error(f"These costs have gradients of sizes {sizes}. A state's cost and an input's cannot be added.")
@@ -62,8 +62,11 @@ class Cost(NamedTuple):
     def __sub__(self, other: Any) -> "Cost":
         return self + -other
 
+    def __rsub__(self, other: Any) -> "Cost":
+        return -self + other
+
     def __truediv__(self, divisor: Any) -> "Cost":
-        return self * (1 / divisor)
+        return self * (1 / (divisor if isinstance(divisor, int | float) else as_array("a cost's divisor", divisor)))
 
     def sum(self, axis: int | None = None) -> "Cost":
         """The sum over one batch axis, or over all."""

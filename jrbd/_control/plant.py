@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jrbd._arrays import as_array
 from jrbd._boundary import public
 from jrbd._compiler.unstable import has_reverse_rule
 from jrbd._control.integrators import Method, StepGradient, integrator, step_jacobian
@@ -130,7 +131,7 @@ def linearize(robot: Robot, step: Callable[[X, U], X], x: X, u: Float[Array, "in
 
     As with `jax.jit`, `step` is traced once. If it is a pytree, such as an Equinox module, its arrays stay live.
     """
-    following = jnp.asarray(step(x, u))
+    following = as_array("step(x, u)", step(x, u))
     if following.shape != x.shape:
         raise Error(f"`step` returns shape {following.shape}, expected that of `x`, {x.shape}.")
     f, zero = _around(robot, lambda x, u: state_difference(robot, following, step(x, u)), x, u)

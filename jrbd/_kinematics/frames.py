@@ -94,7 +94,7 @@ class Kinematics(eqx.Module):
     positions: Float[Array, "frames 3"]
     rotations: Float[Array, "frames 3 3"]
     velocities: Float[Array, "frames 6"] | None
-    _tree: Tree = eqx.field(static=True)
+    _tree: Tree = eqx.field(static=True, repr=False)
 
     def _pose(self, frame: str) -> tuple[Vector, Matrix]:
         index = self._tree.frame_index(frame)

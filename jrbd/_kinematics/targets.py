@@ -5,9 +5,10 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jrbd._arrays import as_leaf, is_traced
+from jrbd._arrays import as_leaf, batch_shape, is_traced, namespace
 from jrbd._boundary import public
 from jrbd._errors import Error
 from jrbd._kinematics.jacobians import Jacobian, located, point_columns
@@ -30,7 +31,7 @@ def _mask(name: str, mask: ArrayLike | None, part: Any) -> Any:
 
 
 class Target(eqx.Module):
-    """A pose, or part of one, for a frame to reach. Every array may carry batch axes.
+    """A pose, or part of one, for a frame to reach. Every array may carry batch axes, which broadcast.
 
     Args:
         frame: The frame's name.
@@ -73,6 +74,20 @@ class Target(eqx.Module):
         self.weight = as_leaf("weight", weight, ())
         if not is_traced(self.weight) and (self.weight < 0).any():
             raise Error(f"`weight` is {self.weight.min()}, expected zero or more.")
+        self._broadcast()
+
+    def _broadcast(self) -> None:
+        """Gives every leaf the same batch axes, so that `jax.vmap` and `jax.lax.scan` can map over the target."""
+        cores = {name: core for name, core in self._core_shapes().items() if getattr(self, name) is not None}
+        batches = {name: batch_shape(name, getattr(self, name), core) for name, core in cores.items()}
+        try:
+            batch = np.broadcast_shapes(*batches.values())
+        except ValueError:
+            listed = ", ".join(f"{shape} for `{name}`" for name, shape in batches.items() if shape)
+            raise Error(f"The batch axes do not broadcast: {listed}.") from None
+        for name, core in cores.items():
+            leaf = getattr(self, name)
+            setattr(self, name, namespace(leaf).broadcast_to(leaf, batch + core))
 
     def _core_shapes(self) -> dict[str, Any]:
         vectors = dict.fromkeys(("position", "point", "position_mask", "rotation_mask"), (3,))
