@@ -19,6 +19,7 @@ jax.config.update("jax_enable_x64", True)
 
 HORIZON, DT, ITERATIONS = 32, 0.01, 3
 TOOL, PAYLOAD = "panda_hand_tcp", 1.5
+OBSERVER_GAIN = 0.3  # The share of each unexplained torque that is added to the estimate.
 STEP_SIZES = np.r_[0.5 ** np.arange(7), 0]  # The last keeps the plan, so that no iteration makes it worse.
 
 robot = jrbd.robots.panda().replace(armature=0.1)
@@ -52,9 +53,8 @@ def riccati_step(value, stage):
     return (A.T @ Vx + Qux.T @ k, (Vxx + Vxx.T) / 2), (k, K)
 
 
-@jax.jit(static_argnames="iterations")
-def ilqr(x0, us, positions, disturbance, iterations=ITERATIONS):
-    """The improved inputs. Each iteration linearises, makes a Riccati pass, and tries every step size at once."""
+def ilqr(x0, us, positions, disturbance):
+    """Better states and inputs. An iteration linearises, makes a Riccati pass, and tries every step size at once."""
     u_rest = jrbd.generalized_gravity(robot, x0[: robot.nq]) - disturbance
 
     @jrbd.fuse
@@ -79,7 +79,7 @@ def ilqr(x0, us, positions, disturbance, iterations=ITERATIONS):
         best = jnp.nanargmin(values.sum(1))
         return xs.at[1:].set(states[best]), inputs[best]
 
-    return jax.lax.fori_loop(0, iterations, iteration, (jrbd.rollout(robot, x0, us + disturbance, DT), us))
+    return jax.lax.fori_loop(0, ITERATIONS, iteration, (jrbd.rollout(robot, x0, us + disturbance, DT), us))
 
 
 @jax.jit
@@ -133,7 +133,7 @@ def main():
     options = parser.parse_args()
     times, paths = np.arange(0, 1.5 if options.quick else 7, DT), {}
 
-    for label, observer_gain in [("model alone", 0.0), ("with the observer", 0.3)]:
+    for label, observer_gain in [("model alone", 0.0), ("with the observer", OBSERVER_GAIN)]:
         paths[label], torques, seconds = run(times, observer_gain)
         errors = 1e3 * np.linalg.norm(paths[label] - target_at(times), axis=1)[times >= 1]
         print(

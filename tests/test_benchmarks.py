@@ -26,6 +26,12 @@ def test_compares_with_the_peers_and_updates_a_page(tmp_path):
     assert [row.count("×") for row in rows] == [2, 2, 2, 2, 1, 1], text
 
 
+def test_pinocchio_agrees_on_kinematics_and_derivatives():
+    result = benchmarks("kinematics", "derivatives", "--robot", "cartpole")
+    assert result.returncode == 0, result.stderr
+    assert [line.count("×") for line in result.stdout.splitlines() if line.startswith("| cartpole")] == [1] * 7
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["dinamics"], "expected one of dynamics"), (["--update", "LICENSE"], "<!-- begin dynamics -->")],

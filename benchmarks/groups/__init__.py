@@ -1,3 +1,14 @@
 """One module per table. Each has `run(subjects, peers) -> Table`."""
 
-GROUPS = ("dynamics", "scaling", "startup", "memory", "precision")
+GROUPS = (
+    "dynamics",
+    "kinematics",
+    "derivatives",
+    "ilqr",
+    "ik",
+    "scaling",
+    "startup",
+    "compilation",
+    "memory",
+    "precision",
+)

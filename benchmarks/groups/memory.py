@@ -14,7 +14,7 @@ STATES = 1_000_000
 _PROCESS = Path("/proc/self")
 
 
-def _peak_bytes():
+def peak_bytes():
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", (_PROCESS / "status").read_text())[0])
 
 
@@ -31,9 +31,9 @@ def footprint(spec, name):
 
     def call():
         (_PROCESS / "clear_refs").write_text("5")  # Lowers the recorded peak to what is resident now.
-        before = _peak_bytes()
+        before = peak_bytes()
         outputs = jax.block_until_ready(function(subject.robot, *inputs))
-        return outputs, _peak_bytes() - before - _size(outputs)
+        return outputs, peak_bytes() - before - _size(outputs)
 
     # The first outputs are kept, so that the second call cannot hide anything in their place.
     (outputs, first), (_, second) = call(), call()

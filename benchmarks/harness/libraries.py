@@ -17,7 +17,7 @@ from benchmarks.harness import models
 from benchmarks.harness.subjects import BATCH, Subject
 from benchmarks.harness.timing import Call
 
-_LOOPED = 256
+LOOPED = 256
 _SLOW_BATCH = 512
 # With jax 0.10's default emitters, MJX takes over a thousand times as long on a seven-joint arm.
 _MJX_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
@@ -65,20 +65,22 @@ def chained(function: Callable, *, steps: int = 1000) -> Entry:
     return Entry("jrbd", lambda s: [_jitted(chain, (s.robot, *(x[0] for x in s.states(1))), steps, _same)])
 
 
-def pinocchio(function: str | Callable, *, arity: int = 3, read: Callable = _same) -> Entry:
-    """`function(model, data, *state)` in a Python loop. A string names a function of Pinocchio's."""
+def pinocchio(
+    function: str | Callable, *, arity: int = 3, read: Callable = _same, more: Callable = lambda robot, model: ()
+) -> Entry:
+    """`function(model, data, *state, *more(robot, model))` in a Python loop. A string names one of Pinocchio's."""
 
     def calls(subject: Subject) -> list[Call]:
         model = models.pinocchio_model(subject.robot)
         call = getattr(importlib.import_module("pinocchio"), function) if isinstance(function, str) else function
-        data = model.createData()
-        arguments = [(model, data, *state) for state in zip(*subject.states(_LOOPED)[:arity])]
+        data, rest = model.createData(), more(subject.robot, model)
+        arguments = [(model, data, *state, *rest) for state in zip(*subject.states(LOOPED)[:arity])]
 
         def run() -> None:
             for each in arguments:
                 call(*each)
 
-        return [Call(run, _LOOPED, lambda: read(call(*arguments[-1])))]
+        return [Call(run, LOOPED, lambda: read(call(*arguments[-1])))]
 
     return Entry("Pinocchio", calls)
 
@@ -105,14 +107,14 @@ def mujoco(function: Callable, *, read: Callable) -> Entry:
         data.qfrc_applied = data.qacc
 
         def run() -> None:
-            for _ in range(_LOOPED):
+            for _ in range(LOOPED):
                 function(model, data)
 
         def value() -> Any:
             function(model, data)
             return read(model, data)
 
-        return [Call(run, _LOOPED, value)]
+        return [Call(run, LOOPED, value)]
 
     return Entry("MuJoCo", calls)
 
