@@ -39,8 +39,21 @@ from jrbd._dynamics.first_order import (
     inverse_dynamics_gradient,
 )
 from jrbd._dynamics.mass import crba, minv, osc_inertia
+from jrbd._dynamics.regressors import (
+    EnergyRegressors,
+    energy_regressors,
+    forward_dynamics_parameter_gradient,
+    forward_dynamics_wrt_params,
+    inverse_dynamics_regressor,
+    inverse_dynamics_wrt_params,
+)
 from jrbd._dynamics.second_order import ForwardDynamicsHessian, InverseDynamicsHessian, fdsva_so, idsva_so
-from jrbd._errors import Error, FallbackWarning, ModelError, ModelWarning
+from jrbd._errors import DataWarning, Error, FallbackWarning, ModelError, ModelWarning
+from jrbd._identification.base import BaseParameters, base_parameters
+from jrbd._identification.identify import Identification, identify
+from jrbd._identification.physical import inertia_from_unconstrained, inertia_to_unconstrained
+from jrbd._ik.differential import DifferentialIK, differential_ik
+from jrbd._ik.solution import InverseKinematics, inverse_kinematics
 from jrbd._kinematics.end_effector import (
     end_effector_pose,
     end_effector_pose_gradient,
@@ -72,18 +85,24 @@ rnea = inverse_dynamics
 aba = forward_dynamics
 
 __all__ = [
+    "BaseParameters",
     "Builder",
     "CenterOfMass",
     "Centroidal",
     "Cost",
+    "DataWarning",
+    "DifferentialIK",
     "Energy",
+    "EnergyRegressors",
     "Error",
     "FallbackWarning",
     "ForwardDynamicsGradient",
     "ForwardDynamicsHessian",
     "Geometry",
+    "Identification",
     "InverseDynamicsGradient",
     "InverseDynamicsHessian",
+    "InverseKinematics",
     "Kinematics",
     "ModelError",
     "ModelWarning",
@@ -92,6 +111,7 @@ __all__ = [
     "StepGradient",
     "Target",
     "aba",
+    "base_parameters",
     "ccrba",
     "cmm_time_variation",
     "com",
@@ -101,12 +121,14 @@ __all__ = [
     "crba",
     "dccrba",
     "difference",
+    "differential_ik",
     "end_effector_pose",
     "end_effector_pose_gradient",
     "end_effector_pose_gradient_runtime",
     "end_effector_pose_hessian",
     "end_effector_pose_runtime",
     "energy",
+    "energy_regressors",
     "expand_positions",
     "expand_velocities",
     "external_force",
@@ -114,13 +136,18 @@ __all__ = [
     "fk_batched",
     "forward_dynamics",
     "forward_dynamics_gradient",
+    "forward_dynamics_parameter_gradient",
+    "forward_dynamics_wrt_params",
     "frame_cost",
     "frame_jacobian",
     "frame_jacobian_dot",
     "from_mujoco",
     "fuse",
     "generalized_gravity",
+    "identify",
     "idsva_so",
+    "inertia_from_unconstrained",
+    "inertia_to_unconstrained",
     "input_limit_cost",
     "integrate",
     "integrator",
@@ -128,6 +155,9 @@ __all__ = [
     "interpolate",
     "inverse_dynamics",
     "inverse_dynamics_gradient",
+    "inverse_dynamics_regressor",
+    "inverse_dynamics_wrt_params",
+    "inverse_kinematics",
     "joint_limit_cost",
     "kinematics",
     "linearize",

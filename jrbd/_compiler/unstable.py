@@ -1,10 +1,15 @@
 """Every use of JAX's unstable interfaces. They differ between the versions that jrbd supports."""
 
+import importlib
+import math
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.core
+import jaxlib.xla_client
+import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
@@ -76,13 +81,77 @@ def varying_axes(aval: Any) -> frozenset:
     return aval.manual_axis_type.varying
 
 
-def shaped(shape: tuple[int, ...], dtype: Any, operands: Sequence[Any]) -> Any:
-    """The abstract value of a result that varies over devices as its operands do."""
-    for aval in operands:
-        if varying_axes(aval):
-            sharding = aval.sharding.update(spec=jax.P())
+def explicit_axes(aval: Any) -> tuple[Any, ...]:
+    """For each of an array's axes, the explicit mesh axes that it is sharded over, or None."""
+    return tuple(aval.sharding.spec[axis] for axis in range(aval.ndim))
+
+
+def shaped(shape: tuple[int, ...], dtype: Any, operands: Sequence[Any], spec: Sequence[Any]) -> Any:
+    """The abstract value of a result that is on its operands' mesh, and varies over devices as they do."""
+    for aval in sorted(operands, key=lambda aval: not varying_axes(aval)):
+        if not aval.sharding.mesh.empty:
+            sharding = aval.sharding.update(spec=jax.P(*spec))
             return jax.core.ShapedArray(shape, dtype, sharding=sharding, manual_axis_type=aval.manual_axis_type)
     return jax.core.ShapedArray(shape, dtype)
+
+
+def narrowed(array: Any, axes: Sequence[int], ndim: int) -> Any:
+    """In a partitioning callback, the sharding of `ndim` axes that divides these as `array` is, and no others."""
+    given = array.sharding._to_xla_hlo_sharding(array.ndim)
+    if given.is_replicated() or given.is_manual():
+        return array.sharding
+    kinds = jaxlib.xla_client.OpSharding.Type
+    tiles = np.reshape(given.tile_assignment_devices(), given.tile_assignment_dimensions())
+    manual = [array.ndim + k for k, kind in enumerate(given.subgroup_types()) if kind == kinds.MANUAL]
+    shape = [tiles.shape[axis] if axis in axes else 1 for axis in range(ndim)] + [tiles.shape[axis] for axis in manual]
+    tiles = np.moveaxis(tiles, [*axes, *manual], range(len(axes) + len(manual))).reshape(*shape, -1)
+    new = type(given).subgroup_with_device_ordering(tiles, [kinds.MANUAL] * len(manual) + [kinds.REPLICATED])
+    return type(array.sharding)(array.sharding._device_assignment, new)
+
+
+def mosaic_capability() -> tuple[int, int]:
+    """The compute capability that Mosaic GPU will compile for."""
+    return importlib.import_module("jax.experimental.mosaic.gpu.utils")._infer_arch()
+
+
+def mosaic_interpreter() -> Any:
+    return importlib.import_module("jax._src.pallas.mosaic_gpu.interpret.params").InterpretGPUParams()
+
+
+class Site:
+    """One use of a primitive, while it is lowered. Its methods lower a traceable function of the operands there."""
+
+    def __init__(self, context: Any, values: Sequence[Any]) -> None:
+        self._context, self._values = context, values
+        self.operands, self.results = context.avals_in, context.avals_out
+        axes = context.module_context.axis_context
+        self.is_manual = bool(getattr(axes, "manual_axes", ()))
+        """Whether it is inside a `shard_map`."""
+        sizes = [n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes] if self.is_manual else None
+        self.devices = getattr(axes, "num_devices", 1) if sizes is None else math.prod(sizes)
+        """Among how many devices the operands may yet be divided."""
+
+    def lower(self, f: Callable[..., Any]) -> Any:
+        return mlir.lower_fun(f, multiple_results=True)(self._context, *self._values)
+
+    def lower_plain(self, f: Callable[..., Any]) -> Any:
+        """With no mesh, and nothing of one in the operands' types."""
+        return self._lower_plain(f, self._context)
+
+    def lower_partitioned(self, f: Callable[..., Any]) -> Any:
+        """For a function with a `custom_partitioning`."""
+        # That insists on a list of several devices, which JAX withholds from other primitives. `narrowed` ignores it.
+        module, devices = self._context.module_context, (jax.local_devices()[0],) * self.devices
+        axes = mlir.ShardingContext(self.devices, devices)
+        results = self._lower_plain(f, self._context.replace(module_context=module.replace(axis_context=axes)))
+        # The module does not say what the call computes, so JAX's persistent cache must never take it for another.
+        results[0].owner.attributes["jrbd.unique"] = mlir.ir.StringAttr.get(uuid.uuid4().hex)
+        return results
+
+    def _lower_plain(self, f: Callable[..., Any], context: Any) -> Any:
+        avals = [jax.core.ShapedArray(x.shape, x.dtype) for x in self.operands]
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            return mlir.lower_fun(f, multiple_results=True)(context.replace(avals_in=avals), *self._values)
 
 
 def define(
@@ -97,8 +166,8 @@ def define(
 ) -> None:
     """Gives a primitive with several results its rules.
 
-    `narrow(used, **params)` gives the parameters that compute the used results alone. Each lowering is a traceable
-    function, for one platform or, under None, for the rest.
+    `narrow(used, **params)` gives the parameters that compute the used results alone. Each lowering takes a `Site`
+    and the parameters, for one platform or, under None, for the rest.
     """
 
     def eliminate(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
@@ -116,4 +185,8 @@ def define(
     ad.primitive_transposes[primitive] = transpose
     partial_eval.dce_rules[primitive] = eliminate
     for platform, lowering in lowerings.items():
-        mlir.register_lowering(primitive, mlir.lower_fun(lowering, multiple_results=True), platform=platform)
+
+        def rule(context: Any, *values: Any, lowering: Callable[..., Any] = lowering, **params: Any) -> Any:
+            return lowering(Site(context, values), **params)
+
+        mlir.register_lowering(primitive, rule, platform=platform)

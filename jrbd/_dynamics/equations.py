@@ -8,10 +8,11 @@ import jax.numpy as jnp
 
 from jrbd._boundary import public
 from jrbd._dynamics.aba import articulated_accelerations
-from jrbd._dynamics.mass import crba, factors, require_regular, solve
+from jrbd._dynamics.mass import crba, require_regular
 from jrbd._dynamics.rnea import Wrenches, torque_adjoint, torques
 from jrbd._model.configuration import Q, V, difference
 from jrbd._model.robot import Robot
+from jrbd.spatial._factors import factors, solve
 
 
 @public

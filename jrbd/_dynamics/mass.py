@@ -1,6 +1,4 @@
-"""The mass matrix, its factors and its inverse: Featherstone, *Rigid Body Dynamics Algorithms* (2008), chapter 6."""
-
-from typing import Any
+"""The mass matrix and its inverse: Featherstone, *Rigid Body Dynamics Algorithms* (2008), chapter 6."""
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +8,13 @@ from jrbd._boundary import public
 from jrbd._errors import ModelError
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._kinematics.links import Link, inwards, links_at, on_segments
-from jrbd._model.configuration import Q, Scalar, V, folded
+from jrbd._model.configuration import Q, Scalar, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD
 from jrbd.spatial._algebra import Parameters, spatial_inertia, symmetric
+from jrbd.spatial._factors import factors, inverse_of, solve
 
 Square = Float[Array, "nv nv"]
-Factors = list[tuple[Float[Array, "1"], Float[Array, "k"]]]
-"""For each row k of `M = Lᵀ D L`, the reciprocal of D's entry, and L's entries before its diagonal of ones."""
 Forces = Float[Array, "n 6"]
 
 
@@ -62,40 +59,11 @@ def crba(robot: Robot, q: Q) -> Square:
     return symmetric(folded(robot, folded(robot, symmetric(jnp.concatenate(columns, 1))), 1)) + jnp.diag(robot.armature)
 
 
-def factors(M: Square) -> Factors:
-    """Eliminating from the leaves inwards fills in no zeros of a tree's matrix, and kernels fold zeros away."""
-    result = []
-    for k in reversed(range(len(M))):
-        scale, row = 1 / M[k, k:], M[k, :k]
-        result.append((scale, row * scale))
-        M = M[:k, :k] - result[-1][1][:, None] * row
-    return result[::-1]
-
-
-def solve(factored: Factors, b: V) -> V:
-    scaled = []
-    for k, (scale, row) in reversed(list(enumerate(factored))):
-        scaled.insert(0, b[k:] * scale)
-        b = b[:k] - row * b[k]
-    for (_, row), entry in zip(factored, scaled):
-        b = jnp.concatenate([b, entry - row @ b])
-    return b
-
-
-def _inverse(factored: Factors, dtype: Any) -> Square:
-    inverse = jnp.zeros((0, 0), dtype)
-    for scale, row in factored:
-        edge = -(row @ inverse)
-        last = jnp.concatenate([edge, scale - row @ edge])
-        inverse = jnp.concatenate([jnp.concatenate([inverse, edge[:, None]], 1), last[None]])
-    return inverse
-
-
 @public
 def minv(robot: Robot, q: Q) -> Square:
     """The inverse of the mass matrix, full and symmetric."""
     require_regular(robot)
-    return _inverse(factors(crba(robot, q)), q.dtype)
+    return inverse_of(factors(crba(robot, q)), q.dtype)
 
 
 @public
@@ -113,4 +81,4 @@ def osc_inertia(
     factored = factors(mobility)
     growth = jnp.concatenate([scale for scale, _ in factored]) * jnp.diag(mobility)
     is_regular = ((growth > 0) & (growth * jnp.finfo(q.dtype).eps < 1 / 64)).all()
-    return jnp.where(is_regular, _inverse(factored, q.dtype), jnp.nan)
+    return jnp.where(is_regular, inverse_of(factored, q.dtype), jnp.nan)

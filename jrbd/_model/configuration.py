@@ -50,14 +50,23 @@ def random_configuration(robot: Robot, key: PRNGKeyArray) -> Q:
 
     Rotations of spherical and free joints are uniform. An array of keys gives a batch.
     """
+    return _spread(robot, normal_samples(key, checked_robot(robot).nq))
+
+
+def checked_robot(robot: Robot) -> Robot:
+    if not isinstance(robot, Robot):
+        raise Error(f"`robot` is a {type(robot).__name__}, expected a Robot.")
+    return robot
+
+
+def normal_samples(key: PRNGKeyArray, size: int) -> Float[Array, "*batch size"]:
+    """For each of any number of keys, of either of JAX's kinds."""
     dtype = getattr(key, "dtype", None)
     if dtype == np.uint32:
         key = jax.random.wrap_key_data(key)
     elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
         raise Error(f"`key` is {key!r}, expected a key such as `jax.random.key(0)`.")
-    if not isinstance(robot, Robot):
-        raise Error(f"`robot` is a {type(robot).__name__}, expected a Robot.")
-    return _spread(robot, _draw(key, robot.nq))
+    return _draw(key, size)
 
 
 @jax.jit(static_argnums=1)

@@ -1,0 +1,1 @@
+"""Inverse kinematics, of positions and of velocities."""

@@ -1,0 +1,39 @@
+"""The joints that a solver may move, and the checks of its options."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jrbd._arrays import as_array, is_traced
+from jrbd._errors import Error
+from jrbd._model.configuration import runs
+from jrbd._model.robot import Robot
+
+
+class Selection(NamedTuple):
+    dofs: np.ndarray
+    """Indices into `v`."""
+    coordinates: np.ndarray
+    """For each of them its index into `q`, or -1 where it does not simply add to one coordinate."""
+    in_q: np.ndarray
+    """A mask of all the coordinates that they move."""
+
+
+def selected(robot: Robot, joints: str | Sequence[str] | None) -> Selection:
+    in_q, in_v, coordinates = np.zeros(robot.nq, bool), np.zeros(robot.nv, bool), np.full(robot.nv, -1)
+    for joint in robot.joint_names if joints is None else [joints] if isinstance(joints, str) else joints:
+        in_q[robot.q_slice(joint)] = in_v[robot.v_slice(joint)] = True
+    for _, i, j in runs(robot._tree.coordinate_types):
+        if i.stop - i.start == j.stop - j.start:
+            coordinates[j] = range(i.start, i.stop)
+    return Selection(np.flatnonzero(in_v), coordinates[in_v], in_q)
+
+
+def check_sign(*, may_be_zero: bool, **values: Any) -> None:
+    """Refuses a concrete value that is negative or NaN."""
+    for name, value in values.items():
+        if value is not None and not is_traced(value):
+            array = np.asarray(as_array(name, value))
+            if not (array >= 0 if may_be_zero else array > 0).all():
+                raise Error(f"`{name}` is {value}, expected {'zero or more' if may_be_zero else 'more than zero'}.")

@@ -1,0 +1,172 @@
+"""Inverse kinematics as a differentiable function."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from jrbd._arrays import is_traced
+from jrbd._boundary import public
+from jrbd._errors import Error
+from jrbd._ik.search import Errors, PerCoordinate, damped_solve, is_solved, linearized, on_limits, search, weighted
+from jrbd._ik.selection import check_sign, selected
+from jrbd._kinematics.targets import Target
+from jrbd._model.configuration import Q, Scalar, V, checked_robot, integrate, normal_samples
+from jrbd._model.robot import Robot
+
+Targets = Target | Sequence[Target]
+
+
+class InverseKinematics(NamedTuple):
+    q: Q
+    residual: Errors
+    """Each target's `pose_error`."""
+    converged: Bool[Array, ""]
+
+
+def inverse_kinematics(
+    robot: Robot,
+    targets: Targets,
+    q0: Q | None = None,
+    *,
+    joints: Sequence[str] | None = None,
+    restarts: int = 200,
+    iterations: int = 100,
+    damping: Scalar | float = 1e-6,
+    position_tolerance: Scalar | float = 5e-4,
+    rotation_tolerance: Scalar | float = 5e-3,
+    max_step: Scalar | float = 1.0,
+    limits: bool | tuple[ArrayLike, ArrayLike] = True,
+    key: PRNGKeyArray | None = None,
+) -> InverseKinematics:
+    """A configuration that reaches one target or several, by damped least squares with restarts.
+
+    If none is found, `q` is the one of least weighted squared error, in m and rad, and `converged` is false.
+
+    Derivatives in the targets and the robot are implicit: the least motion, of the joints that are not at a limit,
+    that keeps the errors as they are. Where the solver has not converged they are damped, and only finite.
+
+    Args:
+        q0: Tried first, and kept if it converges. By default the middle of each range, and neutral where there is
+            none. Joints that are not solved for keep their values from it.
+        joints: Those to solve for. By default all that move a target.
+        restarts: The most further starts to try. A problem stops at its first solution.
+        iterations: The most for each start. A start that stalls is given up sooner.
+        damping: The least that is added to the diagonal of `J Jᵀ`. More is added while the error is large.
+        position_tolerance, rotation_tolerance: The largest errors, in m and rad, that count as reached.
+        max_step: The most that one iteration moves any degree of freedom.
+        limits: Whether to keep to the robot's position limits, or `(lower, upper)` to keep to instead.
+        key: Seeds the restarts. None is a fixed seed.
+    """
+    for name, count, least in (("restarts", restarts, 0), ("iterations", iterations, 1)):
+        if not isinstance(count, int | np.integer) or not least <= count < 2**30:
+            raise Error(f"`{name}` is {count!r}, expected a whole number of at least {least} that is not traced.")
+    check_sign(may_be_zero=False, max_step=max_step)
+    check_sign(may_be_zero=True, damping=damping)
+    check_sign(may_be_zero=True, position_tolerance=position_tolerance, rotation_tolerance=rotation_tolerance)
+    if isinstance(targets, list | tuple) and not targets:
+        raise Error("`targets` is empty.")
+    seed = 0.0 if key is None else normal_samples(key, checked_robot(robot).nq)
+    numbers: Any = (*_limits(checked_robot(robot), limits), seed, damping, max_step)
+    tolerances: Any = position_tolerance, rotation_tolerance
+    return _inverse_kinematics(robot, targets, q0, *numbers, *tolerances, joints, restarts, iterations)  # pyright: ignore
+
+
+def _limits(robot: Robot, limits: Any) -> tuple[Any, Any]:
+    if isinstance(limits, bool | np.bool_):
+        return (robot.lower, robot.upper) if limits else (-np.inf, np.inf)
+    if not isinstance(limits, tuple | list) or len(limits) != 2:
+        raise Error("`limits` must be True, False or `(lower, upper)`.")
+    if (
+        not is_traced(limits)
+        and np.shape(limits[0])[-1:] == np.shape(limits[1])[-1:]
+        and not np.less_equal(*limits).all()
+    ):
+        raise Error("`limits` holds NaN, or a lower limit that exceeds its upper one.")
+    return limits[0], limits[1]
+
+
+def _independent_groups(robot: Robot, targets: Sequence[Target], joints: Sequence[str] | None) -> Iterator[Any]:
+    """Targets that share no joint with the rest, and their joints. Solved apart, they need not all be lucky at once."""
+    tree, allowed = robot._tree, selected(robot, joints).dofs
+    groups: list[tuple[list[int], set[int]]] = []
+    for k, target in enumerate(targets):
+        moves = tree.moved_by[tree.frame_segments[robot.frame_index(target.frame)]]
+        members, dofs = [k], set(np.intersect1d(allowed, tree.v_expansion.source[moves]).tolist())
+        for other in [group for group in groups if group[1] & dofs]:
+            groups.remove(other)
+            members, dofs = other[0] + members, other[1] | dofs
+        groups.append((members, dofs))
+    for members, dofs in groups:
+        if names := tuple(name for name, (_, own) in tree.slices.items() if own.start in dofs):
+            yield tuple(targets[k] for k in members), names
+
+
+@public(fused=False)
+def _inverse_kinematics(
+    robot: Robot,
+    targets: Targets,
+    q0: Q | None,
+    lower: PerCoordinate,
+    upper: PerCoordinate,
+    seed: PerCoordinate,
+    damping: Scalar,
+    max_step: Scalar,
+    position_tolerance: Scalar,
+    rotation_tolerance: Scalar,
+    joints: Sequence[str] | None,
+    restarts: int,
+    iterations: int,
+) -> InverseKinematics:
+    tree, targets = robot._tree, (targets,) if isinstance(targets, Target) else targets
+    is_quaternion = np.isnan([span for joint in tree.coordinate_types for span in joint.spans])
+    lower, upper = jnp.where(is_quaternion, -np.inf, lower), jnp.where(is_quaternion, np.inf, upper)
+    if q0 is None:
+        neutral = jnp.clip(np.array(tree.neutral, lower.dtype), lower, upper)
+        q0 = jnp.where(jnp.isfinite(upper - lower), (lower + upper) / 2, neutral)
+    settings, q = jnp.stack([damping, jnp.minimum(max_step, 1e6), position_tolerance, rotation_tolerance]), q0
+    for group, names in _independent_groups(robot, targets, joints):
+        q = _solution((names, restarts, iterations), robot, group, q, lower, upper, seed, settings)
+    return InverseKinematics(q, *_outcome(robot, targets, q, settings))
+
+
+@public
+def _outcome(robot: Robot, targets: Targets, q: Q, settings: Float[Array, "4"]) -> tuple[Errors, Array]:
+    assert not isinstance(targets, Target)
+    errors = linearized(robot, q, targets, np.zeros(0, int))[0]
+    return errors, is_solved(errors, targets, *settings[2:])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _solution(options: tuple[Any, ...], *problem: Any) -> Q:
+    return search(*problem, *options)
+
+
+@_solution.defjvp
+def _solution_tangent(options: tuple[Any, ...], problem: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Q, Q]:
+    """The search runs once, in a kernel of its own, so the derivative is always that of the solution returned."""
+    (robot, targets, _, lower, upper, _, settings), q = problem, _solution(options, *problem)
+    # Joints that are not solved for follow `q0`, and those at a limit follow the limit.
+    follow = jnp.where(q <= lower, tangents[3], jnp.where(q >= upper, tangents[4], 0))
+    forced = jnp.where(selected(robot, options[0]).in_q, follow, tangents[2])
+    change = jax.jvp(lambda r, t, q: _outcome(r, t, q, settings)[0], (robot, targets, q), (*tangents[:2], forced))[1]
+    return q, forced + _correction(robot, targets, q, lower, upper, settings, change, options[0])
+
+
+@public
+def _correction(
+    robot: Robot, targets: Targets, q: Q, lower: Q, upper: Q, settings: Float[Array, "4"], change: Errors, joints: Any
+) -> Q:
+    """The least change in `q` that undoes a change in the errors."""
+    assert not isinstance(targets, Target)
+    selection, zero = selected(robot, joints), jnp.zeros(robot.nv, q.dtype)
+    errors, residual, J = linearized(robot, q, targets, selection.dofs)
+    damping = jnp.where(is_solved(errors, targets, *settings[2:]), 0, residual @ residual)
+    damping += 0.01 * jnp.finfo(q.dtype).eps ** 0.5 * (J**2).sum()
+    J = jnp.where(jnp.logical_or(*on_limits(selection, q, lower, upper)), 0, J)
+    step: V = zero.at[selection.dofs].set(-damped_solve(J, weighted(change, targets), damping, refinements=2))
+    return jax.jvp(lambda d: integrate(robot, q, d), (zero,), (step,))[1]

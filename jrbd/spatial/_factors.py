@@ -1,0 +1,40 @@
+"""Small symmetric positive-definite systems, by `M = Lᵀ D L`: Featherstone (2008), section 6.5."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Square = Float[Array, "n n"]
+Column = Float[Array, "n"]
+Factors = list[tuple[Float[Array, "1"], Float[Array, "k"]]]
+"""For each row k of `M = Lᵀ D L`, the reciprocal of D's entry, and L's entries before its diagonal of ones."""
+
+
+def factors(M: Square) -> Factors:
+    """Eliminating from the leaves inwards fills in no zeros of a tree's matrix, and kernels fold zeros away."""
+    result = []
+    for k in reversed(range(len(M))):
+        scale, row = 1 / M[k, k:], M[k, :k]
+        result.append((scale, row * scale))
+        M = M[:k, :k] - result[-1][1][:, None] * row
+    return result[::-1]
+
+
+def solve(factored: Factors, b: Column) -> Column:
+    scaled = []
+    for k, (scale, row) in reversed(list(enumerate(factored))):
+        scaled.insert(0, b[k:] * scale)
+        b = b[:k] - row * b[k]
+    for (_, row), entry in zip(factored, scaled):
+        b = jnp.concatenate([b, entry - row @ b])
+    return b
+
+
+def inverse_of(factored: Factors, dtype: Any) -> Square:
+    inverse = jnp.zeros((0, 0), dtype)
+    for scale, row in factored:
+        edge = -(row @ inverse)
+        last = jnp.concatenate([edge, scale - row @ edge])
+        inverse = jnp.concatenate([jnp.concatenate([inverse, edge[:, None]], 1), last[None]])
+    return inverse
