@@ -32,7 +32,6 @@ _templates: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 def scalarize(jaxpr: unstable.Jaxpr, graph: Graph | None = None) -> Function:
     """The scalar graph of a jaxpr. Raises `Unsupported` where there is none."""
-    jaxpr = unstable.expanded(jaxpr)
     body, operands = unstable.opened(jaxpr)[0], []
     for variable in (*body.invars, *body.outvars):
         _check(variable.aval, "it takes or returns")

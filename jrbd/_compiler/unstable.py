@@ -26,6 +26,11 @@ def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
 
 
+def expand(*operands: Any, _prim: Any) -> list[Any]:
+    """One of the high-level primitives of newer JAX, written out in ordinary ones."""
+    return jax.tree.leaves(_prim.expand(*_prim.in_tree.unflatten(operands)))
+
+
 def has_reverse_rule(jaxpr: Any) -> bool:
     """Whether there is a `custom_vjp`, for which JAX has no forward mode, outside any fused call."""
     stack, seen = [opened(jaxpr)[0]], set()

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jrbd._compiler import unstable
 from jrbd._compiler.rules.call import Call, Handles
 
 Matrices = Float[Array, "*batch m n"]
@@ -115,6 +116,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "argmin": _decomposed(_position_of(largest=False)),
     "lt_to": _decomposed(_before),
     "le_to": _decomposed(lambda a, b: ~_before(b, a)),
+    "call_hi_primitive": _decomposed(unstable.expand),
     "sort": _decomposed(_sort),
     "cholesky": _decomposed(_cholesky),
     "lu": _decomposed(_lu),
