@@ -4,6 +4,7 @@ Its parameters are the `program`, the `rank` of the batch, and for each output w
 Summing in the kernel keeps the gradient in a shared operand from ever being as large as the batch.
 """
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,9 +13,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jrbd._compiler import unstable
+from jrbd._compiler import sharding, unstable
 from jrbd._compiler.batch import common_batch, run_on_xla, sum_batch
 from jrbd._compiler.cpu.lowering import run_on_cpu
+from jrbd._compiler.gpu import mosaic
+from jrbd._compiler.gpu.lowering import run_on_gpu
 from jrbd._compiler.graph import Unsupported
 from jrbd._compiler.program import Program, put, take
 from jrbd._errors import FallbackWarning
@@ -25,20 +28,15 @@ Flags = tuple[bool, ...]
 
 def call(program: Program, operands: Sequence[Any]) -> list[Any]:
     """The outputs of a program for one problem."""
-    # Inside `shard_map`, marking a shared operand as varying is what makes JAX sum its gradient over the devices.
-    varying = [unstable.varying_axes(jax.typeof(x)) for x in operands]
-    union = frozenset().union(*varying)
-    operands = [
-        x if own == union else jax.lax.pcast(x, tuple(union - own), to="varying") for x, own in zip(operands, varying)
-    ]
-    return _fused.bind(*operands, program=program, rank=0, summed=(False,) * len(program.outs))
+    return _fused.bind(*sharding.aligned(operands), program=program, rank=0, summed=(False,) * len(program.outs))
 
 
 def _abstract(*xs: Any, program: Program, rank: int, summed: Flags) -> list[Any]:
     for x, spec in zip(xs, program.ins, strict=True):
         assert (x.shape[rank:], x.dtype) == (spec.shape, spec.dtype), f"{program} takes {spec}, not {x}"
-    batches = [(1,) * rank if is_summed else common_batch(xs, rank) for is_summed in summed]
-    return [unstable.shaped(batch + out.shape, out.dtype, xs) for batch, out in zip(batches, program.outs)]
+    each, total = (common_batch(xs, rank), sharding.batch_spec(xs, rank)), ((1,) * rank, ())
+    batches = [total if is_summed else each for is_summed in summed]
+    return [unstable.shaped(batch + y.shape, y.dtype, xs, spec) for (batch, spec), y in zip(batches, program.outs)]
 
 
 def _batch(xs: Sequence[Any], axes: Sequence[Any], *, program: Program, rank: int, summed: Flags) -> Any:
@@ -73,7 +71,7 @@ def _transpose(cotangents: Sequence[Any], *xs: Any, program: Program, rank: int,
     for k, (result, shape) in enumerate(zip(results, shapes)):
         if axes := [axis for axis in range(rank) if shape[axis] != result.shape[axis]]:
             results[k] = result.sum(axes, keepdims=True)
-    return put([None] * len(xs), linear, results)
+    return put([None] * len(xs), linear, [sharding.like(y, xs[i].aval) for y, i in zip(results, linear)])
 
 
 def _narrow(used: Sequence[bool], *, program: Program, rank: int, summed: Flags) -> dict[str, Any]:
@@ -81,17 +79,32 @@ def _narrow(used: Sequence[bool], *, program: Program, rank: int, summed: Flags)
     return {"program": program.select(outputs), "rank": rank, "summed": tuple(take(summed, outputs))}
 
 
-def _or_xla(run: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
-    def lowering(*xs: Any, program: Program, **params: Any) -> list[Any]:
-        if program.backend != "xla":
-            try:
-                with program.mode():
-                    return run(*xs, program=program, **params)
-            except Unsupported as reason:
-                warnings.warn(f"`{program}` runs on plain XLA, not as a kernel: {reason}.", FallbackWarning, 2)
-        return run_on_xla(*xs, program=program, **params)
+def _lower_on_xla(site: unstable.Site, **params: Any) -> Any:
+    return site.lower(functools.partial(run_on_xla, **params))
 
-    return lowering
+
+def _lower_kernel(run: Callable[..., list[Any]], site: unstable.Site, *, program: Program, **params: Any) -> Any:
+    if program.backend != "xla":
+        try:
+            with program.mode():
+                if sharding.is_divisible(site, params["rank"]):
+                    return sharding.lower_divided(site, functools.partial(_fused.bind, program=program), **params)
+                return site.lower_plain(functools.partial(run, program=program, **params))
+        except Unsupported as reason:
+            warnings.warn(f"`{program}` runs on plain XLA, not as a kernel: {reason}.", FallbackWarning, 2)
+    return _lower_on_xla(site, program=program, **params)
+
+
+@functools.cache
+def _warn_once(obstacle: str) -> None:
+    warnings.warn(f"jrbd runs on plain XLA on this GPU: {obstacle}.", FallbackWarning, 2)
+
+
+def _lower_on_gpu(site: unstable.Site, *, program: Program, **params: Any) -> Any:
+    if program.backend != "xla" and (obstacle := mosaic.obstacle()):
+        _warn_once(obstacle)
+        return _lower_on_xla(site, program=program, **params)
+    return _lower_kernel(run_on_gpu, site, program=program, **params)
 
 
 unstable.define(
@@ -101,5 +114,5 @@ unstable.define(
     jvp=_jvp,
     transpose=_transpose,
     narrow=_narrow,
-    lowerings={"cpu": _or_xla(run_on_cpu), None: run_on_xla},
+    lowerings={"cpu": functools.partial(_lower_kernel, run_on_cpu), "cuda": _lower_on_gpu, None: _lower_on_xla},
 )

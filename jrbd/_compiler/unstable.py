@@ -3,7 +3,7 @@
 import importlib
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -31,18 +31,26 @@ def expand(*operands: Any, _prim: Any) -> list[Any]:
     return jax.tree.leaves(_prim.expand(*_prim.in_tree.unflatten(operands)))
 
 
-def has_reverse_rule(jaxpr: Any) -> bool:
-    """Whether there is a `custom_vjp`, for which JAX has no forward mode, outside any fused call."""
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    """Every equation outside any fused call, those of nested jaxprs included."""
     stack, seen = [opened(jaxpr)[0]], set()
     while stack:
         for equation in stack.pop().eqns:
-            if equation.primitive.name == "custom_vjp_call":
-                return True
+            yield equation
             for inner in core.jaxprs_in_params(equation.params):
                 if id(inner) not in seen:
                     seen.add(id(inner))
                     stack.append(inner)
-    return False
+
+
+def has_reverse_rule(jaxpr: Any) -> bool:
+    """Whether there is a `custom_vjp`, for which JAX has no forward mode, outside any fused call."""
+    return any(equation.primitive.name == "custom_vjp_call" for equation in _equations(jaxpr))
+
+
+def effectful_primitives(jaxpr: Any) -> list[str]:
+    """The names of the primitives with side effects, innermost first."""
+    return [equation.primitive.name for equation in _equations(jaxpr) if equation.effects][::-1]
 
 
 def hoisted(closed: Jaxpr, args: Sequence[Any]) -> tuple[Jaxpr, list[Any]]:

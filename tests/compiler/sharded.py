@@ -1,31 +1,131 @@
-"""Checks that need several devices, and so a process of their own."""
+"""Checks that need several devices, and so a process of their own: `python sharded.py`."""
+
+import re
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import P
+from jax.sharding import AxisType
 
 import jrbd
 
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_enable_x64", True)
+warnings.simplefilter("error", jrbd.FallbackWarning)
+
+W, X = np.array([0.3, -0.7, 0.9]), np.random.default_rng(0).normal(size=(12, 6, 3))
+EXCHANGES = re.compile(r" (all-gather|all-to-all|collective-permute)(?:-start)?\(")
 
 
-def smooth(p, x):
-    return jnp.sin(p * x) * (p @ x)
+def smooth(w, x):
+    return jnp.sin(w * x) * (w @ x)
 
 
-def check(mapped, x):
-    def outcome(f):
-        return jax.jit(jax.value_and_grad(lambda p, x: (mapped(f)(p, x) ** 2).sum(), (0, 1)))(P, x)
-
-    jax.tree.map(np.testing.assert_allclose, outcome(jrbd.fuse(smooth)), outcome(smooth))
+def each(f):
+    return jax.vmap(f, (None, 0))
 
 
-P, X = np.array([0.3, -0.7, 0.9]), np.random.default_rng(0).normal(size=(20, 3))
-for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(kind,))
-    sharded = jax.device_put(X, jax.NamedSharding(mesh, jax.P("batch")))
-    specs = dict(mesh=mesh, in_specs=(jax.P(), jax.P("batch")), out_specs=jax.P("batch"))
+def grid(f):
+    return each(each(f))
+
+
+def with_gradients(mapped):
+    def loss(w, x):
+        y = mapped(w, x)
+        return (y**2).sum(), y
+
+    return jax.grad(loss, (0, 1), has_aux=True)
+
+
+def in_scan(f):
+    return lambda w, x: jax.lax.scan(lambda x, _: (each(f)(w, x), None), x, length=3)[0]
+
+
+def outer(f):
+    """Each operand is broadcast along one axis of the batch."""
+    return lambda w, x: jax.vmap(each(f), (0, None))(w * x[:, 0], w * X[0])
+
+
+def assert_close(actual, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-11, atol=1e-12), actual, expected)
+
+
+def check(mesh, spec, transform, x, reference=None, backend="auto", is_sharded=True):
+    """The values and gradients are those of one device, and no device sees another's problems."""
+    expected = jax.jit(with_gradients((reference or transform)(smooth)))(W, x)
+    sharded = jax.device_put(x, jax.NamedSharding(mesh, spec))
     with jax.set_mesh(mesh):
-        check(lambda f: jax.vmap(f, (None, 0)), sharded)
-        check(lambda f, specs=specs: jax.shard_map(jax.vmap(f, (None, 0)), **specs), sharded)
+        compiled = jax.jit(with_gradients(transform(jrbd.fuse(smooth, backend=backend)))).lower(W, sharded).compile()
+        actual = compiled(W, sharded)
+    assert_close(actual, expected)
+    assert ('custom_call_target="jrbd' in compiled.as_text()) == (backend == "auto")
+    if is_sharded:
+        assert not EXCHANGES.search(compiled.as_text()), compiled.as_text()
+        assert actual[1].sharding.is_equivalent_to(sharded.sharding, x.ndim), actual[1].sharding
+
+
+def check_meshes(kind):
+    line = jax.make_mesh((4,), ("i",), axis_types=(kind,))
+    square = jax.make_mesh((2, 2), ("i", "j"), axis_types=(kind, kind))
+    rows = X[:, 0]
+    check(line, P("i"), each, rows)
+    check(line, P("i"), each, rows[:4])  # One problem on each device.
+    check(line, P("i"), each, rows, backend="xla")
+    check(line, P(), each, rows)
+    check(line, P("i"), in_scan, rows)
+    check(line, P("i"), outer, X)
+    check(square, P("j"), each, rows)
+    check(square, P(("j", "i")), each, rows)
+    check(square, P("j", "i"), grid, X)
+    check(square, P(None, "i"), grid, X)
+    check(line, P(None, "i"), lambda f: lambda w, x: each(f)(x[0], x), X[:3, :4, 0], is_sharded=False)
+
+    specs = {"in_specs": (P(), P("i")), "out_specs": P("i")}
+    check(line, P("i"), lambda f: jax.shard_map(each(f), **specs), rows, each)
+    # At the edge of such a `shard_map`, jax 0.10 gathers the other explicit axes, whatever the function.
+    stays = kind == AxisType.Auto or jax.__version_info__ >= (0, 11)
+    check(square, P("i", "j"), lambda f: jax.shard_map(grid(f), axis_names={"i"}, **specs), X, grid, is_sharded=stays)
+
+
+def check_dynamics(kind):
+    """Bare calls, with no `jit` and no mesh in scope, and the gradient in a robot's parameters."""
+    robot, mesh = jrbd.robots.cartpole(), jax.make_mesh((4,), ("i",), axis_types=(kind,))
+    state = tuple(X[:, :3, :2].swapaxes(0, 1))
+    sharded = jax.device_put(state, jax.NamedSharding(mesh, P("i")))
+    result = jrbd.forward_dynamics(robot, *sharded)
+    assert_close(result, jrbd.forward_dynamics(robot, *state))
+    assert result.sharding.is_equivalent_to(sharded[0].sharding, 2)
+
+    gradient = jax.jit(jax.grad(lambda robot, state: (jrbd.forward_dynamics(robot, *state) ** 2).sum()))
+    expected = gradient(robot, state)
+    with jax.set_mesh(mesh):
+        assert_close(gradient(robot, sharded), expected)
+        assert not EXCHANGES.search(gradient.lower(robot, sharded).compile().as_text())
+
+
+def check_export(kind):
+    mesh = jax.make_mesh((4,), ("i",), axis_types=(kind,))
+    spec = jax.ShapeDtypeStruct((12, 3), float, sharding=jax.NamedSharding(mesh.abstract_mesh, P("i")))
+    exported = jax.export.export(jax.jit(lambda x: each(jrbd.fuse(smooth, backend="xla"))(W, x)))(spec)
+    assert_close(exported.call(jax.device_put(X[:, 0], jax.NamedSharding(mesh, P("i")))), each(smooth)(W, X[:, 0]))
+
+
+def check_uneven():
+    """XLA pads a batch that does not divide among the devices. The padding must not reach a sum."""
+
+    def constrained(f):
+        return lambda w, x: each(lambda w, x: f(w, x + 1))(w, jax.lax.with_sharding_constraint(x, P("i")))
+
+    mesh = jax.make_mesh((4,), ("i",), axis_types=(AxisType.Auto,))
+    for count in (7, 10):
+        check(mesh, P(), constrained, X[:count, 0], lambda f: lambda w, x: each(f)(w, x + 1), is_sharded=False)
+
+
+# A context, not the global flag: XLA may call back from a thread of its own, where the context does not hold.
+with jax.enable_x64(True):
+    for kind in (AxisType.Auto, AxisType.Explicit):
+        check_meshes(kind)
+        check_dynamics(kind)
+        check_export(kind)
+    check_uneven()
