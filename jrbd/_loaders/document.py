@@ -45,6 +45,15 @@ class Element:
             pending += reversed(element.children)
 
 
+def parse_color(text: str, limit: float = 1.0) -> tuple[float, ...] | None:
+    """The four numbers, from 0 to `limit`, that an `rgba` attribute holds. None if it holds anything else."""
+    try:
+        color = tuple(map(float, text.split()))
+    except ValueError:
+        return None
+    return color if len(color) == 4 and all(0 <= x <= limit for x in color) else None
+
+
 def read_text(path: Path) -> str:
     """A file's text, in the encoding that its first bytes or its declaration give, else UTF-8."""
     with path.open("rb") as file:

@@ -1,6 +1,7 @@
 """Loads a robot from a file or from text, whichever format it is in."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from jrbd._errors import Error, ModelError
-from jrbd._loaders.document import cleaned, parse, read_text
+from jrbd._loaders.document import Element, cleaned, parse, read_text
+from jrbd._loaders.mesh_paths import checked_folders, find_mesh
 from jrbd._loaders.mjcf import read_mjcf
 from jrbd._loaders.mjcf_compile import Compiled, compile_mjcf, mujoco_module
 from jrbd._loaders.mjcf_source import Source
@@ -26,6 +28,7 @@ def load(
     mimic: bool = True,
     lock: Mapping[str, ArrayLike] | None = None,
     actuated: Sequence[str] | None = None,
+    mesh_paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
 ) -> Robot:
     """The robot that a URDF or MJCF describes. Meshes need not exist, unless a body's mass comes from one.
 
@@ -37,22 +40,22 @@ def load(
         lock: Joints to weld, each with its coordinates. Their followers are welded with them.
         actuated: The joints that `u` drives, in order. By default an MJCF's actuated joints, if each actuator
             drives one joint; else all but free joints.
+        mesh_paths: Folders in which to look for meshes, or for the packages that hold them.
 
     Raises:
         ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
         OSError: The file cannot be opened.
     """
-    if not isinstance(source, str | os.PathLike):
-        raise Error(f"`source` is a {type(source).__name__}, expected a path or XML text.")
-    is_text = isinstance(source, str) and (source.lstrip("\ufeff \t\r\n")[:1] in ("<", "") or "\n" in source)
-    path = None if is_text else Path(source).expanduser()
-    label = "XML text" if path is None else str(path)
-    with _naming(label):
-        root = parse(cleaned(str(source) if path is None else read_text(path)))
+    folders = checked_folders(mesh_paths)
+    with opened(source) as (root, path, label):
         if root.tag == "robot":
-            builder = read_urdf(root, convention or "pinocchio", mimic)
+            directory = Path.cwd() if path is None else Path(os.path.realpath(path.parent))
+            find = functools.cache(lambda name: find_mesh(name, directory, folders))
+            builder = read_urdf(root, convention or "pinocchio", mimic, find)
         elif root.tag == "mujoco":
-            builder, floating = read_mjcf(compile_mjcf(Source(root, path), floating), floating), False
+            mjcf = Source(root, path, folders)
+            builder, floating = read_mjcf(compile_mjcf(mjcf, floating), floating), False
+            builder._description.findings.add("an `rgba` that is no colour, ignored", *mjcf.faulty_colors)
         elif root.tag == "mujocoinclude":
             raise ModelError("The root element is <mujocoinclude>: this is a fragment. Load the file that includes it.")
         else:
@@ -85,6 +88,18 @@ def from_mujoco(
         robot = builder._assemble(False, convention, mimic, lock, actuated)
     builder._description.findings.warn(f"MuJoCo model {robot.name!r}")
     return robot
+
+
+@contextlib.contextmanager
+def opened(source: str | os.PathLike[str]) -> Iterator[tuple[Element, Path | None, str]]:
+    """The root element of a path or XML text, its path, and the label that each `ModelError` in the block is given."""
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"`source` is a {type(source).__name__}, expected a path or XML text.")
+    is_text = isinstance(source, str) and (source.lstrip("\ufeff \t\r\n")[:1] in ("<", "") or "\n" in source)
+    path = None if is_text else Path(source).expanduser()
+    label = "XML text" if path is None else str(path)
+    with _naming(label):
+        yield parse(cleaned(str(source) if path is None else read_text(path))), path, label
 
 
 @contextlib.contextmanager

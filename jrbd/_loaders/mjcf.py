@@ -8,6 +8,7 @@ import numpy as np
 
 from jrbd._errors import ModelError
 from jrbd._loaders.mjcf_compile import Compiled, mujoco_module
+from jrbd._loaders.mjcf_visuals import add_visuals
 from jrbd._model.builder import Builder
 from jrbd._model.description import ROOT_JOINT, WITH_QUATERNION, Findings, numbers, sizes
 from jrbd._model.poses import quaternion_rotation
@@ -54,6 +55,7 @@ def read_mjcf(compiled: Compiled, floating: bool) -> Builder:
             placement = {"chained": True}
 
     _add_sites(builder, model, bodies)
+    add_visuals(builder, model, compiled.looks, bodies)
     keys = _completed(_names(model, "KEY", model.nkey), [f"key_{i}" for i in range(model.nkey)])
     for key, qpos in zip(keys, model.key_qpos):
         builder.add_keyframe(key, {joint: _coordinates(model, j, qpos) for j, joint in enumerate(joints)})

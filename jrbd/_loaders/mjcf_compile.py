@@ -12,6 +12,7 @@ import numpy as np
 
 from jrbd._errors import ModelError
 from jrbd._loaders.mjcf_source import Source
+from jrbd._loaders.mjcf_visuals import Look, mesh_asset
 from jrbd._model.assembly import check_joint_count
 from jrbd._model.builder import inertia_fault
 
@@ -27,6 +28,8 @@ class Compiled(NamedTuple):
     """The bodies' inertias that MuJoCo refuses, along the axes of `body_iquat`. The model holds stand-ins."""
     empty_ranges: list[int]
     """The joints that are limited to a range of no width. In the model they are not limited."""
+    looks: list[Look] | None = None
+    """For each geom. None if the model has its own meshes and materials."""
 
 
 def mujoco_module() -> Any:
@@ -38,11 +41,46 @@ def mujoco_module() -> Any:
 
 
 def compile_mjcf(source: Source, floating: bool) -> Compiled:
+    with _specification(source) as spec:
+        looks = _numbered_looks(spec, source)
+        for geom in _drop_meshes(spec, floating):
+            looks[geom.priority] = looks[geom.priority]._replace(is_stand_in=True)
+        _flatten(spec.hfields)
+        compiled = _compile(spec)
+    return compiled._replace(looks=[looks[number] for number in compiled.model.geom_priority])
+
+
+def compile_height_fields(source: Source) -> Any:
+    """A `mujoco.MjModel` that has the source's height fields, and no meshes. None if there are no height fields."""
+    with _specification(source) as spec:
+        used = {geom.hfieldname for geom in spec.geoms}
+        if not any(field.name in used for field in spec.hfields):
+            return None
+        _flatten([field for field in spec.hfields if field.name not in used])
+        for field in spec.hfields:
+            if field.file and not os.path.isfile(field.file):
+                raise ModelError(f"Height field {field.name!r}: there is no file {field.file}.")
+        for geom in spec.geoms:
+            geom.mass = 0  # So that no mesh is needed.
+        _drop_meshes(spec, False)
+        return _compile(spec).model
+
+
+def _flatten(fields: list[Any]) -> None:
+    """Frees height fields of their files."""
+    for field in fields:
+        field.file, field.content_type, field.nrow, field.ncol, field.userdata = "", "", 2, 2, [0.0] * 4
+
+
+@contextlib.contextmanager
+def _specification(source: Source) -> Iterator[Any]:
+    """The source as a `mujoco.MjSpec`. Within the block, MuJoCo's errors become `ModelError`s."""
     mujoco = mujoco_module()
     try:
         with _quiet():
             spec = mujoco.MjSpec.from_string(source.text, include=source.models or None)
-            return _compile(spec, floating)
+            check_joint_count(len(spec.joints))
+            yield spec
     except ModelError:
         raise
     except (ValueError, mujoco.FatalError) as error:
@@ -62,17 +100,22 @@ def _quiet() -> Iterator[None]:
             mujoco.set_mju_user_warning(handler)
 
 
-def _compile(spec: Any, floating: bool) -> Compiled:
+def _numbered_looks(spec: Any, source: Source) -> list[Look]:
+    """The look of each geom, whose `priority` becomes its place in the list: compiling may move or drop geoms."""
+    meshes, looks = {mesh.name: mesh_asset(mesh) for mesh in spec.meshes if mesh.name}, []
+    for number, geom in enumerate(spec.geoms):
+        looks.append(Look(source.colors[geom.priority], meshes.get(geom.meshname)))
+        geom.priority = number
+    return looks
+
+
+def _compile(spec: Any) -> Compiled:
     mujoco = mujoco_module()
-    check_joint_count(len(spec.joints))
     spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     # Fused bodies would lose their frames. Only a free joint that is not yet at the top needs the fusing.
     free = [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
     if all(joint.parent.parent.name == "world" for joint in free):
         spec.compiler.fusestatic = False
-    _drop_meshes(spec, floating)
-    for field in spec.hfields:
-        field.file, field.content_type, field.nrow, field.ncol, field.userdata = "", "", 2, 2, [0.0] * 4
     empty_ranges = [j for j in spec.joints if j.limited == 1 and j.range[0] == j.range[1]]
     for joint in empty_ranges:
         joint.limited = 0
@@ -129,13 +172,16 @@ def _gives_mass(geom: Any, body: Any) -> bool:
     return from_geoms and first <= geom.group <= last and (geom.density if np.isnan(geom.mass) else geom.mass) != 0
 
 
-def _drop_meshes(spec: Any, floating: bool) -> None:
-    """Keeps only the meshes that a body's mass comes from, and refuses if any of those is missing."""
+def _drop_meshes(spec: Any, floating: bool) -> list[Any]:
+    """Keeps only the meshes that a body's mass comes from, and refuses if any of those is missing.
+
+    Returns the geoms that have lost their mesh.
+    """
     mujoco = mujoco_module()
     meshes = {mesh.name: mesh for mesh in spec.meshes}
     needed: set[str] = set()
     missing: dict[str, str] = {}
-    refuse = False
+    refuse, stand_ins = False, []
     pending = [(spec.worldbody, False)]
     while pending:
         body, counts = pending.pop()
@@ -158,6 +204,7 @@ def _drop_meshes(spec: Any, floating: bool) -> None:
                 # Tendons may name the geom, so a weightless one takes its place.
                 geom.type, geom.meshname, geom.size, geom.mass = mujoco.mjtGeom.mjGEOM_SPHERE, "", [1, 0, 0], 0
                 geom.fromto, geom.plugin.active = [np.nan, 0, 0, 0, 0, 0], False
+                stand_ins.append(geom)
     if refuse:
         listed = ". ".join(list(missing.values())[:20])
         raise ValueError(f"Meshes are missing. {listed}. Supply the files, or give the bodies an <inertial>")
@@ -167,3 +214,4 @@ def _drop_meshes(spec: Any, floating: bool) -> None:
     for mesh in list(spec.meshes):
         if mesh.name not in needed:
             spec.delete(mesh)
+    return stand_ins

@@ -6,11 +6,14 @@ MuJoCo could open the files itself, but it reads only UTF-8, has no limits on si
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from jrbd._errors import ModelError
 from jrbd._loaders.document import MAX_BYTES, MAX_DEPTH, RUN_XACRO, XACRO, Element, cleaned, parse, read_text
+from jrbd._loaders.mesh_paths import in_folders
+from jrbd._loaders.mjcf_materials import Color, number_materials
 
 MAX_FILES = 1000
 MAX_FILE_DEPTH = 50
@@ -32,16 +35,21 @@ class Source:
     Attributes:
         text: The model itself.
         models: The models that it attaches, by the file names that `text` gives them.
+        colors: The colour of the material of a geom, by the `priority` that `text` gives it.
+        faulty_colors: Where there was an `rgba` that is no colour.
     """
 
-    def __init__(self, root: Element, path: Path | None) -> None:
+    def __init__(self, root: Element, path: Path | None, mesh_folders: Sequence[Path] = ()) -> None:
         self.models: dict[str, bytes] = {}
+        self.colors: list[Color | None] = [None]
+        self._mesh_folders, self._miscolored = mesh_folders, []
         # No two models use the same line, so that a line in one of MuJoCo's messages tells the file too.
         self._places: list[str] = []
         self._paths: dict[Element, Path] = {}
         self._files = self._bytes = self._copies = 0
         directory = Path.cwd() if path is None else path.absolute().parent
         self.text, _ = self._model(root, directory, () if path is None else (path.resolve(),))
+        self.faulty_colors = [self._place(element) for element in self._miscolored]
 
     def located(self, message: str) -> str:
         """One of MuJoCo's messages on one line, with the lines and files that the user knows."""
@@ -62,6 +70,7 @@ class Source:
     def _model(self, root: Element, directory: Path, callers: tuple[Path, ...]) -> tuple[str, int]:
         """A whole model's text, and the number of its elements once copies are made."""
         self._include(root, directory, callers)
+        number_materials(root, self.colors, self._miscolored)
         self._prune(root)
         self._resolve_assets(root, directory)
         sizes = {}
@@ -137,17 +146,20 @@ class Source:
             root.children = others
 
     def _resolve_assets(self, root: Element, directory: Path) -> None:
-        """Makes the paths of meshes absolute, since MuJoCo is given text, which lies in no folder."""
+        """Makes the paths of meshes and height fields absolute, since MuJoCo is given text, which lies in no folder."""
         folder, strip = "", False
         for compiler in root.all("compiler"):
             folder = compiler.attributes.get("meshdir", compiler.attributes.get("assetdir", folder))
             strip = compiler.attributes.get("strippath", str(strip).lower()) == "true"
         for element in root.walk():
-            if element.tag in ("mesh", "flexcomp") and (name := element.attributes.get("file")):
+            if element.tag in ("mesh", "hfield", "flexcomp") and (name := element.attributes.get("file")):
                 name = re.split(r"[/\\]", name)[-1] if strip else name
                 paths = [self._find(element, each, directory) for each in (os.path.join(folder, name), name)]
                 is_beside_include = element in self._paths and not os.path.isfile(paths[0]) and os.path.isfile(paths[1])
-                element.attributes["file"] = str(paths[is_beside_include])
+                path = paths[is_beside_include]
+                path = os.path.join(os.path.realpath(path.parent), path.name)
+                found = None if os.path.isfile(path) else in_folders(os.path.join(folder, name), self._mesh_folders)
+                element.attributes["file"] = found or path
 
     def _count(self, root: Element, attached: dict[str, int]) -> int:
         """The number of elements once copies are made. Refuses a small file that stands for a huge model."""

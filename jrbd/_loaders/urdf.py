@@ -1,116 +1,32 @@
 """Reads URDF."""
 
-import difflib
-import math
-import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jrbd._errors import ModelError, unknown_name
-from jrbd._loaders.document import RUN_XACRO, XACRO, Element
+from jrbd._loaders.document import RUN_XACRO, Element
+from jrbd._loaders.urdf_node import ATTRIBUTES, CHILDREN, Node
+from jrbd._loaders.urdf_visuals import add_visuals
 from jrbd._model.builder import Builder
 from jrbd._model.description import ONE_COORDINATE, Findings
-from jrbd._model.poses import quaternion_rotation, rpy_rotation
 from jrbd.spatial._conventions import Convention
 
 _KINDS = {kind: kind for kind in ("revolute", "continuous", "prismatic", "planar", "fixed", "spherical")}
 _KINDS |= {"floating": "free"}
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
-_CHILDREN = {
-    "robot": ("link", "joint"),
-    "link": ("inertial",),
-    "inertial": ("origin", "mass", "inertia"),
-    "joint": ("parent", "child", "origin", "axis", "limit", "dynamics", "mimic"),
-}
-_ATTRIBUTES = {
-    "origin": ("xyz", "rpy", "quat_xyzw"),
-    "axis": ("xyz",),
-    "limit": ("lower", "upper", "effort", "velocity"),
-    "dynamics": ("damping", "friction"),
-    "mimic": ("joint", "multiplier", "offset"),
-}
 
 
-class _Node:
-    """An element, which may be absent, whose errors name the link or joint that it belongs to."""
-
-    def __init__(self, element: Element | None, owner: tuple[str, str], findings: Findings) -> None:
-        self.element, self.owner, self.findings = element or Element("", {}, 0), owner, findings
-        tag = self.element.tag
-        for names, known in (
-            ([child.tag for child in self.element.children], _CHILDREN.get(tag, ())),
-            (self.element.attributes, _ATTRIBUTES.get(tag, ())),
-        ):
-            # Other tools' additions are ignored, but a slip of the pen would lose a value without a word.
-            for name in names:
-                if known and name not in known and ":" not in name and len(name) < 20:
-                    for meant in difflib.get_close_matches(name.lower(), known, 1, 0.66 if len(name) == 3 else 0.8):
-                        findings.add(f"{name!r} in <{tag}> is ignored (is {meant!r} meant?)", owner[1])
-
-    def __bool__(self) -> bool:
-        return bool(self.element.tag)
-
-    def __contains__(self, attribute: str) -> bool:
-        return attribute in self.element.attributes
-
-    def error(self, cause: str) -> ModelError:
-        role, name = self.owner
-        owner = f"{role.capitalize()} {name!r}, " if name else ""
-        return ModelError(f"{owner}<{self.element.tag}> on line {self.element.line}: {cause}")
-
-    def child(self, tag: str, required: bool = False) -> "_Node":
-        found = self.element.all(tag)
-        if required and not found:
-            raise self.error(f"there is no <{tag}>.")
-        if len({repr([(e.tag, sorted(e.attributes.items())) for e in each.walk()]) for each in found}) > 1:
-            raise self.error(f"there are {len(found)} <{tag}> elements that differ, expected one.")
-        return _Node(found[0] if found else None, self.owner, self.findings)
-
-    def text(self, attribute: str) -> str:
-        text = self.element.attributes.get(attribute, "")
-        if not text.strip():
-            raise self.error(f"`{attribute}` is missing or empty.")
-        if XACRO.search(text):
-            raise self.error(f'{attribute}="{text[:200]}" {RUN_XACRO}')
-        return text
-
-    def numbers(self, attribute: str, size: int, default: Any = None) -> np.ndarray:
-        if attribute not in self and default is not None:
-            return np.full(size, default, float)
-        text = self.text(attribute)
-        words, quoted = text.split(), f'{attribute}="{text[:200]}"'
-        for word in words:
-            if not _NUMBER.fullmatch(word) or not math.isfinite(float(word)):
-                hint = " Use a point for decimals, and spaces between numbers." if "," in word else ""
-                raise self.error(f"in {quoted}, {word[:50]!r} is not a finite number.{hint}")
-        if len(words) != size:
-            raise self.error(f"{quoted} holds {len(words)} numbers, expected {size}.")
-        return np.array([float(word) for word in words])
-
-    def number(self, attribute: str, default: float | None = None) -> float:
-        return self.numbers(attribute, 1, default).item()
-
-    def origin(self) -> tuple[np.ndarray, np.ndarray]:
-        origin = self.child("origin")
-        if "quat_xyzw" not in origin:
-            return origin.numbers("xyz", 3, 0), rpy_rotation(origin.numbers("rpy", 3, 0))
-        quaternion = origin.numbers("quat_xyzw", 4)
-        if "rpy" in origin or not quaternion.any():
-            raise origin.error("expected either `rpy` or a `quat_xyzw` that is not zero.")
-        return origin.numbers("xyz", 3, 0), quaternion_rotation(quaternion)
-
-
-def read_urdf(root: Element, convention: Convention, mimic: bool) -> Builder:
+def read_urdf(root: Element, convention: Convention, mimic: bool, find_mesh: Callable[[str], str]) -> Builder:
     """A builder that holds the `<robot>`, with its joints in the order of the convention's library."""
     builder = Builder(root.attributes.get("name") or "robot")
     findings = builder._description.findings
-    _Node(root, ("robot", builder._description.name), findings)
+    Node(root, ("robot", builder._description.name), findings)
 
-    def named(tag: str) -> list[tuple[str, _Node]]:
-        names = [_Node(element, (tag, ""), Findings()).text("name") for element in root.all(tag)]
-        return [(name, _Node(e, (tag, name), findings)) for name, e in zip(names, root.all(tag))]
+    def named(tag: str) -> list[tuple[str, Node]]:
+        names = [Node(element, (tag, ""), Findings()).text("name") for element in root.all(tag)]
+        return [(name, Node(e, (tag, name), findings)) for name, e in zip(names, root.all(tag))]
 
     links, joints = named("link"), named("joint")
     if convention == "pinocchio":
@@ -120,6 +36,7 @@ def read_urdf(root: Element, convention: Convention, mimic: bool) -> Builder:
     for name, joint in joints:
         _add_joint(builder, name, joint, mimic)
     _refuse_xacro(root)
+    add_visuals(builder, root, links, find_mesh)
 
     entries = builder._description.joints
     fixed = {name for name, joint in entries.items() if joint.kind == "fixed"}
@@ -136,11 +53,11 @@ def _refuse_xacro(root: Element) -> None:
             if element.tag.startswith(tuple(prefixes)):
                 name = f" {element.attributes['name']!r}" if "name" in element.attributes else ""
                 raise ModelError(f"<{element.tag}>{name} on line {element.line} {RUN_XACRO}")
-            if element.tag in _CHILDREN:
+            if element.tag in CHILDREN:
                 pending.append(element)
 
 
-def _add_link(builder: Builder, name: str, link: _Node) -> None:
+def _add_link(builder: Builder, name: str, link: Node) -> None:
     inertial = link.child("inertial")
     if not inertial.element.children:
         builder.add_link(name)
@@ -153,7 +70,7 @@ def _add_link(builder: Builder, name: str, link: _Node) -> None:
     builder.add_link(name, mass, com, turned)
 
 
-def _add_joint(builder: Builder, name: str, joint: _Node, mimic: bool) -> None:
+def _add_joint(builder: Builder, name: str, joint: Node, mimic: bool) -> None:
     if (kind := _KINDS.get(joint.text("type"))) is None:
         raise joint.error(unknown_name("type", joint.text("type")[:200], _KINDS))
     parent, child = (joint.child(tag, required=True).text("link") for tag in ("parent", "child"))
@@ -170,8 +87,8 @@ def _add_joint(builder: Builder, name: str, joint: _Node, mimic: bool) -> None:
     builder.add_joint(name, kind, parent, child, **options)
 
 
-def _limits(name: str, kind: str, limit: _Node, ignored: bool) -> dict[str, float]:
-    lower, upper, effort, velocity = (limit.number(key, 0) for key in _ATTRIBUTES["limit"])
+def _limits(name: str, kind: str, limit: Node, ignored: bool) -> dict[str, float]:
+    lower, upper, effort, velocity = (limit.number(key, 0) for key in ATTRIBUTES["limit"])
     if ignored:
         return {}
     if min(effort, velocity) < 0:

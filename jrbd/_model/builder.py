@@ -1,6 +1,8 @@
 """Describes a robot link by link. The loaders and the built-in robots all go through it."""
 
+import collections
 import math
+import os
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -24,11 +26,13 @@ from jrbd._model.description import (
 from jrbd._model.joints import KINDS
 from jrbd._model.poses import pose, rpy_rotation, unit
 from jrbd._model.robot import Robot
+from jrbd._model.tree import snapped
+from jrbd._model.visuals import SIZES, Visual, checked_color, checked_triangles
 from jrbd.spatial._conventions import CONVENTIONS, Convention
 
 
 class Builder:
-    """Collects links, joints and frames, in any order, and builds a `Robot` from them.
+    """Collects links, joints, frames and visuals, in any order, and builds a `Robot` from them.
 
     The one link that is no joint's child is the root. It is fixed to the world, unless built with `floating=True`.
 
@@ -48,6 +52,7 @@ class Builder:
         self, name: str = "robot", *, gravity: ArrayLike = (0, 0, -9.81), convention: Convention = "pinocchio"
     ) -> None:
         self._description = Description(str(name), checked_convention(convention), numbers("`gravity`", gravity, (3,)))
+        self._visual_counts: collections.Counter[str] = collections.Counter()
 
     def add_link(
         self, name: str, mass: float = 0.0, com: ArrayLike = (0, 0, 0), inertia: ArrayLike | None = None
@@ -185,6 +190,65 @@ class Builder:
         if not isinstance(parent, str):
             raise ModelError(f"{where} `parent` is {parent!r}, expected a name.")
         self._description.frames[name] = FrameEntry(parent, _placement(where, position, rotation, rpy))
+
+    def add_visual(
+        self,
+        frame: str,
+        shape: str,
+        size: ArrayLike | None = None,
+        *,
+        name: str | None = None,
+        position: ArrayLike = (0, 0, 0),
+        rotation: ArrayLike | None = None,
+        rpy: ArrayLike | None = None,
+        color: ArrayLike | None = None,
+        file: str | os.PathLike[str] | None = None,
+        vertices: ArrayLike | None = None,
+        faces: ArrayLike | None = None,
+    ) -> None:
+        """Adds a shape or a mesh that moves with `frame`. It has no mass.
+
+        Args:
+            frame: A link or a frame.
+            shape, size: As in `jrbd.Visual`. A mesh's size is its scale: one number or three, by default 1.
+            name: By default the frame's name and a count.
+            position, rotation, rpy: Its pose in `frame`.
+            color: Red, green, blue and, if there is a fourth number, opacity, from 0 to 1.
+            file: A mesh's file, which is not opened until it is drawn.
+            vertices, faces: A mesh that is in no file. Without `faces` it is the convex hull of `vertices`.
+        """
+        if not isinstance(frame, str):
+            raise ModelError(f"A visual's `frame` is {frame!r}, expected a name.")
+        name = f"{frame}_{self._visual_counts[frame]}" if name is None else name
+        where = _new("visual", name)
+        if not isinstance(shape, str) or shape not in SIZES:
+            raise ModelError(f"{where} {unknown_name('shape', shape, SIZES)}")
+        is_mesh, count = shape == "mesh", SIZES[shape]
+        if (file is not None) + (vertices is not None) != is_mesh or (faces is not None and vertices is None):
+            raise ModelError(f"{where} a mesh takes either `file` or `vertices` and `faces`, and other shapes neither.")
+        shapes = [(count,), ()] if is_mesh or count == 1 else [(count,)]
+        size = np.full(count, numbers(f"{where} `size`", 1 if is_mesh and size is None else size, *shapes))
+        if not is_mesh and (size < 0).any():
+            raise ModelError(f"{where} the size, {size.tolist()}, is negative.")
+        if file is not None:
+            if not isinstance(file, str | os.PathLike) or not os.fspath(file):
+                raise ModelError(f"{where} `file` is {file!r}, expected a path.")
+            file = str(file) if "://" in str(file) else os.path.abspath(os.path.expanduser(file))
+        placement = _placement(where, position, rotation, rpy)
+        self._description.visuals.append(
+            Visual(
+                name,
+                frame,
+                shape,
+                tuple(size.tolist()),
+                snapped(placement[:3, 3]),
+                snapped(placement[:3, :3]),
+                None if color is None else checked_color(f"{where} `color`", color),
+                file,
+                None if vertices is None else checked_triangles(where, vertices, faces),
+            )
+        )
+        self._visual_counts[frame] += 1
 
     def add_keyframe(self, name: str, positions: Mapping[str, ArrayLike]) -> None:
         """Names a configuration, by the coordinates of each joint. Joints that are left out stay neutral."""

@@ -9,6 +9,7 @@ import numpy as np
 from jrbd._errors import ModelError, ModelWarning
 from jrbd._model.joints import elementary_joints
 from jrbd._model.poses import unit
+from jrbd._model.visuals import Visual
 from jrbd.spatial._conventions import Convention
 
 ROOT_JOINT = "root_joint"
@@ -77,6 +78,7 @@ class Description:
     joints: dict[str, JointEntry] = dataclasses.field(default_factory=dict)
     frames: dict[str, FrameEntry] = dataclasses.field(default_factory=dict)
     keyframes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    visuals: list[Visual] = dataclasses.field(default_factory=list)
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
     """Further names of frames."""
     actuated: list[str] | None = None

@@ -14,6 +14,7 @@ from jrbd._arrays import as_array, as_leaf, fresh, is_traced, namespace
 from jrbd._errors import Error, unknown_name
 from jrbd._model.singular import singular_joints
 from jrbd._model.tree import WORLD, Frame, Tree, snapped
+from jrbd._model.visuals import Visual
 from jrbd.spatial._algebra import inertial_parameters
 from jrbd.spatial._conventions import Convention
 
@@ -144,7 +145,8 @@ class Robot(eqx.Module):
         return np.array(self._tree.actuated_indices, int)
 
     @property
-    def visuals(self) -> tuple:
+    def visuals(self) -> tuple[Visual, ...]:
+        """The shapes and meshes that show the robot, in the order of its description."""
         return self._tree.visuals
 
     @property

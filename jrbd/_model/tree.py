@@ -10,6 +10,7 @@ import numpy as np
 
 from jrbd._errors import Error, unknown_name
 from jrbd._model.joints import JointType, elementary_joints
+from jrbd._model.visuals import Visual
 from jrbd.spatial._conventions import Convention
 
 Floats = tuple[float, ...]
@@ -99,7 +100,7 @@ class Tree:
     keyframes: tuple[tuple[str, Floats], ...] = ()
     aliases: tuple[tuple[str, int], ...] = ()
     """Further names of frames, with the index of each."""
-    visuals: tuple = ()
+    visuals: tuple[Visual, ...] = ()
 
     @functools.cached_property
     def digest(self) -> str:
@@ -110,6 +111,10 @@ class Tree:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tree) and self.digest == other.digest
+
+    def __getstate__(self) -> dict[str, object]:
+        """Pickles hold the fields alone. What is cached follows from them, and may differ in another release."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
         return f"Tree({self.name!r}, {self.digest[:8]})"

@@ -6,6 +6,7 @@ from jrbd._model.builder import Builder
 from jrbd._model.description import ROOT_JOINT
 from jrbd._model.robot import Robot
 from jrbd.robots._inertia import symmetric
+from jrbd.robots._parts import BLUE, DARK, SILVER, add_rod
 
 # Mass, centre of mass and the inertia about it (xx, xy, xz, yy, yz, zz). The legs mirror the front left one.
 _BASE = (6.921, (0.021112, 0, -0.005366), (0.02448, 0.00012166, 0.0014849, 0.098077, -3.12e-5, 0.107))
@@ -30,6 +31,8 @@ def go2() -> Robot:
         builder.add_joint(f"{name}_joint", "fixed", "base", name, position=position)
     for leg, (front, left) in _LEGS.items():
         _add_leg(builder, leg, front, left)
+        _draw_leg(builder, leg, left)
+    _draw_trunk(builder)
     builder.add_frame("imu", "base", (-0.02557, 0, 0.04232))
     stance = {f"{leg}_{part}_joint": angle for leg in _LEGS for part, angle in _STANCE.items()}
     builder.add_keyframe("home", {ROOT_JOINT: (0, 0, 0.27, 0, 0, 0, 1), **stance})
@@ -66,3 +69,24 @@ def _add_leg(builder: Builder, leg: str, front: int, left: int) -> None:
             effort_limit=effort,
         )
     builder.add_joint(f"{foot}_joint", "fixed", calf, foot, position=(0, 0, -0.213))
+
+
+def _draw_trunk(builder: Builder) -> None:
+    builder.add_visual("base", "box", (0.5, 0.09, 0.1), color=SILVER)
+    for y in (-0.045, 0.045):
+        add_rod(builder, "base", "capsule", 0.052, (-0.1, y, 0), (0.1, y, 0), SILVER)
+    builder.add_visual("base", "box", (0.24, 0.075, 0.014), position=(-0.01, 0, 0.053), color=DARK)
+    builder.add_visual("Head_upper", "ellipsoid", (0.06, 0.052, 0.055), position=(-0.015, 0, 0), color=SILVER)
+    add_rod(builder, "Head_upper", "capsule", 0.011, (0.035, -0.015, 0.012), (0.035, 0.015, 0.012), BLUE)
+    builder.add_visual("Head_lower", "sphere", 0.03, position=(-0.005, 0, 0.01), color=DARK)
+
+
+def _draw_leg(builder: Builder, leg: str, left: int) -> None:
+    hip, thigh, calf, foot = (f"{leg}_{part}" for part in ("hip", "thigh", "calf", "foot"))
+    add_rod(builder, hip, "cylinder", 0.044, (0, -0.005 * left, 0), (0, 0.06 * left, 0), DARK)
+    add_rod(builder, thigh, "cylinder", 0.047, (0, -0.035 * left, 0), (0, 0.02 * left, 0), SILVER)
+    builder.add_visual(thigh, "ellipsoid", (0.033, 0.019, 0.125), position=(0, 0, -0.095), color=SILVER)
+    add_rod(builder, thigh, "cylinder", 0.02, (0, -0.018, -0.213), (0, 0.018, -0.213), SILVER)
+    add_rod(builder, calf, "capsule", 0.012, (0, 0, 0), (0.016, 0, -0.14), DARK)
+    add_rod(builder, calf, "capsule", 0.011, (0.016, 0, -0.14), (0, 0, -0.213), DARK)
+    builder.add_visual(foot, "sphere", 0.022, color=DARK)

@@ -5,6 +5,7 @@ import math
 from jrbd._model.builder import Builder
 from jrbd._model.robot import Robot
 from jrbd.robots._inertia import symmetric
+from jrbd.robots._parts import BLUE, DARK, SILVER, WHITE, add_rod
 
 # Craig's Denavit-Hartenberg parameters a, d and alpha (in quarter turns); position, velocity and effort limits.
 _JOINTS = (
@@ -26,6 +27,53 @@ _LINKS = (
     (1.225946, (-0.011953, 0.041065, -0.038437), (0.035549, -0.002117, -0.004037, 0.029474, 0.000229, 0.008627)),
     (1.666555, (0.060149, -0.014117, -0.010517), (0.001964, 0.000109, -0.001158, 0.004354, 0.000341, 0.005433)),
     (0.735522, (0.010517, -0.004252, 0.061597), (0.012516, -0.000428, -0.001196, 0.010027, -0.000741, 0.004815)),
+)
+# For each link, the shape, radius, ends and colour of the rods that it is drawn with.
+_RODS = (
+    (("cylinder", 0.075, (0, 0, 0.02), (0, 0, 0.125), WHITE), ("cylinder", 0.062, (0, 0, 0.125), (0, 0, 0.145), DARK)),
+    (
+        ("cylinder", 0.058, (0, 0, -0.188), (0, 0, -0.12), WHITE),
+        ("capsule", 0.058, (0, 0, -0.12), (0, -0.05, 0), WHITE),
+        ("cylinder", 0.062, (0, -0.105, 0), (0, -0.005, 0), WHITE),
+        ("cylinder", 0.045, (0, -0.112, 0), (0, -0.105, 0), DARK),
+        ("cylinder", 0.058, (0, -0.005, 0), (0, 0.005, 0), DARK),
+    ),
+    (
+        ("cylinder", 0.062, (0, 0, 0.005), (0, 0, 0.105), WHITE),
+        ("cylinder", 0.045, (0, 0, 0.105), (0, 0, 0.112), DARK),
+        ("capsule", 0.056, (0, 0, 0.05), (0, -0.12, 0), WHITE),
+        ("cylinder", 0.056, (0, -0.12, 0), (0, -0.19, 0), WHITE),
+        ("cylinder", 0.053, (0, -0.19, 0), (0, -0.202, 0), DARK),
+    ),
+    (
+        ("cylinder", 0.053, (0, 0, -0.114), (0, 0, -0.06), WHITE),
+        ("capsule", 0.05, (0, 0, -0.06), (0.0825, 0.045, 0), WHITE),
+        ("cylinder", 0.055, (0.0825, 0.005, 0), (0.0825, 0.097, 0), WHITE),
+        ("cylinder", 0.04, (0.0825, 0.097, 0), (0.0825, 0.104, 0), DARK),
+        ("cylinder", 0.051, (0.0825, -0.005, 0), (0.0825, 0.005, 0), DARK),
+    ),
+    (
+        ("cylinder", 0.055, (0, 0, 0.005), (0, 0, 0.097), WHITE),
+        ("cylinder", 0.04, (0, 0, 0.097), (0, 0, 0.104), DARK),
+        ("capsule", 0.05, (0, 0, 0.045), (-0.0825, 0.06, 0), WHITE),
+        ("cylinder", 0.053, (-0.0825, 0.06, 0), (-0.0825, 0.118, 0), WHITE),
+        ("cylinder", 0.05, (-0.0825, 0.118, 0), (-0.0825, 0.13, 0), DARK),
+    ),
+    (
+        ("cylinder", 0.052, (0, 0, -0.254), (0, 0, -0.2), WHITE),
+        ("capsule", 0.051, (0, 0, -0.2), (0, 0.004, -0.19), WHITE),
+        ("capsule", 0.036, (0, 0.012, -0.19), (0, 0.075, -0.02), WHITE),
+        ("cylinder", 0.047, (0, 0.035, 0), (0, 0.112, 0), WHITE),
+        ("cylinder", 0.034, (0, 0.112, 0), (0, 0.118, 0), DARK),
+    ),
+    (
+        ("cylinder", 0.044, (0, 0, -0.035), (0, 0, -0.025), DARK),
+        ("cylinder", 0.046, (0, 0, -0.025), (0, 0, 0.045), WHITE),
+        ("capsule", 0.038, (0, 0, 0.005), (0.088, 0, 0), WHITE),
+        ("cylinder", 0.044, (0.088, -0.05, 0), (0.088, 0.06, 0), WHITE),
+        ("cylinder", 0.032, (0.088, 0.06, 0), (0.088, 0.066, 0), BLUE),
+    ),
+    (("cylinder", 0.041, (0, 0, 0.05), (0, 0, 0.06), DARK), ("cylinder", 0.043, (0, 0, 0.06), (0, 0, 0.107), SILVER)),
 )
 _HOME = (0, -math.pi / 4, 0, -3 * math.pi / 4, 0, math.pi / 2, math.pi / 4)
 
@@ -64,4 +112,17 @@ def panda() -> Robot:
         builder.add_joint(f"{finger}_joint", "fixed", "panda_hand", finger, position=(0, 0, 0.0584))
     builder.add_frame("panda_hand_tcp", "panda_hand", (0, 0, 0.1034))
     builder.add_keyframe("home", {f"panda_joint{i}": angle for i, angle in enumerate(_HOME, 1)})
+    _add_visuals(builder)
     return builder.build()
+
+
+def _add_visuals(builder: Builder) -> None:
+    builder.add_visual("panda_link0", "box", (0.22, 0.18, 0.02), position=(-0.02, 0, 0.01), color=DARK)
+    for i, rods in enumerate(_RODS):
+        for rod in rods:
+            add_rod(builder, f"panda_link{i}", *rod)
+    add_rod(builder, "panda_hand", "capsule", 0.027, (0, -0.075, 0.027), (0, 0.075, 0.027), WHITE)
+    builder.add_visual("panda_hand", "box", (0.04, 0.17, 0.032), position=(0, 0, 0.046), color=WHITE)
+    for finger, side in (("panda_leftfinger", 1), ("panda_rightfinger", -1)):
+        builder.add_visual(finger, "box", (0.02, 0.018, 0.03), position=(0, 0.014 * side, 0.015), color=SILVER)
+        builder.add_visual(finger, "box", (0.017, 0.011, 0.027), position=(0, 0.006 * side, 0.04), color=DARK)

@@ -1,0 +1,23 @@
+"""What the built-in robots are drawn with."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jrbd._model.builder import Builder
+from jrbd._model.poses import unit
+
+WHITE = (0.93, 0.93, 0.94)
+SILVER = (0.66, 0.68, 0.72)
+DARK = (0.16, 0.17, 0.19)
+BLUE = (0.15, 0.5, 0.9)
+
+
+def add_rod(
+    builder: Builder, frame: str, shape: str, radius: float, start: ArrayLike, end: ArrayLike, color: ArrayLike
+) -> None:
+    """Adds a cylinder or a capsule between two points of `frame`."""
+    along = np.subtract(end, start)
+    z = unit(along)
+    x = unit(np.cross(np.eye(3)[abs(z).argmin()], z))
+    size, rotation = (radius, float(np.linalg.norm(along))), np.c_[x, np.cross(z, x), z]
+    builder.add_visual(frame, shape, size, position=np.add(start, end) / 2, rotation=rotation, color=color)
