@@ -3,8 +3,6 @@
 import functools
 import importlib
 
-import numpy as np
-
 import jrbd
 from benchmarks.harness import models
 from benchmarks.harness.comparison import compare
@@ -17,9 +15,10 @@ def _differenced(name):
     def calls(subject):
         (call,), nv = pinocchio(name).calls(subject), subject.robot.nv
         model, (q, v, a) = models.pinocchio_model(subject.robot), (x[0] for x in subject.states(1))
+        function, data = getattr(importlib.import_module("pinocchio"), name), model.createData()
 
         def in_v(v):
-            return np.array(getattr(importlib.import_module("pinocchio"), name)(model, model.createData(), q, v, a)[1])
+            return function(model, data, q, v, a)[1].copy()  # The result is a view of `data`.
 
         # The Jacobian in `v` is linear in `v`, so this difference is exact.
         return [call._replace(states=call.states / (2 * nv + 1), value=lambda: in_v(v + 1) - in_v(v))]
