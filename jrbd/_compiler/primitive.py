@@ -101,10 +101,17 @@ def _warn_once(obstacle: str) -> None:
 
 
 def _lower_on_gpu(site: unstable.Site, *, program: Program, **params: Any) -> Any:
-    if program.backend != "xla" and (obstacle := mosaic.obstacle()):
+    if program.backend != "xla":
+        obstacle = mosaic.obstacle()
+        try:
+            if obstacle is None:
+                return _lower_kernel(run_on_gpu, site, program=program, **params)
+        except FallbackWarning:
+            raise
+        except Exception as error:  # Pallas is experimental, and any release of JAX may take away what a kernel needs.
+            obstacle = f"Pallas in jax {jax.__version__} refuses a kernel ({type(error).__name__}: {error})"
         _warn_once(obstacle)
-        return _lower_on_xla(site, program=program, **params)
-    return _lower_kernel(run_on_gpu, site, program=program, **params)
+    return _lower_on_xla(site, program=program, **params)
 
 
 unstable.define(

@@ -109,6 +109,8 @@ def _over_automatic_axes(devices: int, bind: Bind, rank: int, summed: Flags, *xs
     call = custom_partitioning(on_one_device)
     call.def_partition(partition, sharding_rule=rule, need_replication_factors=whole)
     return [
-        sum_batch(y, 2 * rank).reshape((1,) * rank + y.shape[2 * rank :]) if s else y.reshape(batch + y.shape[2 * rank :])
+        sum_batch(y, 2 * rank).reshape((1,) * rank + y.shape[2 * rank :])
+        if s
+        else y.reshape(batch + y.shape[2 * rank :])
         for y, s in zip(call(*xs), summed)
     ]

@@ -31,7 +31,7 @@ def expand(*operands: Any, _prim: Any) -> list[Any]:
     return jax.tree.leaves(_prim.expand(*_prim.in_tree.unflatten(operands)))
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
+def equations(jaxpr: Any) -> Iterator[Any]:
     """Every equation outside any fused call, those of nested jaxprs included."""
     stack, seen = [opened(jaxpr)[0]], set()
     while stack:
@@ -45,12 +45,12 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 
 def has_reverse_rule(jaxpr: Any) -> bool:
     """Whether there is a `custom_vjp`, for which JAX has no forward mode, outside any fused call."""
-    return any(equation.primitive.name == "custom_vjp_call" for equation in _equations(jaxpr))
+    return any(equation.primitive.name == "custom_vjp_call" for equation in equations(jaxpr))
 
 
 def effectful_primitives(jaxpr: Any) -> list[str]:
     """The names of the primitives with side effects, innermost first."""
-    return [equation.primitive.name for equation in _equations(jaxpr) if equation.effects][::-1]
+    return [equation.primitive.name for equation in equations(jaxpr) if equation.effects][::-1]
 
 
 def hoisted(closed: Jaxpr, args: Sequence[Any]) -> tuple[Jaxpr, list[Any]]:
@@ -79,6 +79,11 @@ def scan_counts(params: dict[str, Any], operands: int) -> tuple[int, int]:
     params.pop("ft_out")
     consts, carries, _ = params.pop("ft_in").update(list(range(operands))).unpack()
     return len(list(consts)), len(list(carries))
+
+
+def is_tracing() -> bool:
+    """Whether the caller runs inside any of JAX's transformations."""
+    return type(core.find_top_trace(())).__name__ != "EvalTrace"
 
 
 def is_zero(tangent: Any) -> bool:
@@ -125,10 +130,6 @@ def narrowed(array: Any, axes: Sequence[int], ndim: int) -> Any:
 def mosaic_capability() -> tuple[int, int]:
     """The compute capability that Mosaic GPU will compile for."""
     return importlib.import_module("jax.experimental.mosaic.gpu.utils")._infer_arch()
-
-
-def mosaic_interpreter() -> Any:
-    return importlib.import_module("jax._src.pallas.mosaic_gpu.interpret.params").InterpretGPUParams()
 
 
 class Site:

@@ -13,8 +13,8 @@ from jrbd._compiler.gpu.stages import Output, run_graph
 from jrbd._compiler.gpu.tables import Table, stored
 from jrbd._compiler.program import Program
 
-# Up to this many values for each problem, a block's rows fit the first-level cache, and threads read them in place.
-_NARROW_OPERAND = 32
+# Up to this many bytes for each problem, a block's rows fit the first-level cache, and threads read them in place.
+_NARROW_OPERAND = 256
 
 
 def _table(x: Any, batch: tuple[int, ...]) -> Table:
@@ -25,7 +25,7 @@ def _table(x: Any, batch: tuple[int, ...]) -> Table:
     rows = jnp.broadcast_to(x, batch + x.shape[rank:]).reshape(problems, size)
     if spare := whole_blocks(problems) - problems:  # Spare threads repeat the last problem, on which any loop ends.
         rows = jnp.concatenate([rows, jnp.broadcast_to(rows[-1], (spare, size))])
-    return Table(rows, "by problem") if size <= _NARROW_OPERAND else Table(rows.T, "by value")
+    return Table(rows, "by problem") if size * x.dtype.itemsize <= _NARROW_OPERAND else Table(rows.T, "by value")
 
 
 def run_on_gpu(*xs: Any, program: Program, rank: int, summed: Sequence[bool]) -> list[Any]:

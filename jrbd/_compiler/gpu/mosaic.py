@@ -1,9 +1,7 @@
 """Every use of Pallas and its Mosaic GPU back end, which are slow to import and so imported when first needed."""
 
-import contextlib
-import contextvars
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +14,6 @@ BLOCK = 128
 
 _OLDEST_JAX = (0, 11, 2)
 _OLDEST_CARD = (8, 0)
-_is_interpreted = contextvars.ContextVar("is_interpreted", default=False)
 
 
 def _pallas() -> Any:
@@ -48,16 +45,6 @@ def obstacle() -> str | None:
     return None
 
 
-@contextlib.contextmanager
-def interpreted() -> Iterator[None]:
-    """Kernels that are traced in this context run in Pallas's interpreter, on any platform."""
-    token = _is_interpreted.set(True)
-    try:
-        yield
-    finally:
-        _is_interpreted.reset(token)
-
-
 def whole_blocks(problems: int) -> int:
     return -(-problems // BLOCK) * BLOCK
 
@@ -81,6 +68,5 @@ def launch(name: str, body: Callable[..., None], ins: Sequence[Any], outs: Seque
     kernel.__name__ = name
     # No buffer is both read and written, so there is nothing for the automatic barriers to order.
     options = pallas.CompilerParams(lowering_semantics=pallas.LoweringSemantics.Lane, unsafe_no_auto_barriers=True)
-    interpreter = unstable.mosaic_interpreter() if _is_interpreted.get() else None
-    grid = {"grid": (blocks,), "grid_names": ("block",)}
-    return list(pallas.kernel(kernel, out_type=tuple(outs), compiler_params=options, interpret=interpreter, **grid)(*ins))
+    call = pallas.kernel(kernel, out_type=tuple(outs), grid=(blocks,), grid_names=("block",), compiler_params=options)
+    return list(call(*ins))

@@ -116,7 +116,9 @@ class Values:
         if kind == "convert":
             return _convert(read(param, args[0]), t)
         if kind == "loop":
-            return _loop(param, list(map(read, param.invariants + param.carries + param.inputs * (param.length or 0), args)))
+            return _loop(
+                param, list(map(read, param.invariants + param.carries + param.inputs * (param.length or 0), args))
+            )
         if kind == "pick":
             return self._values[args[0]][param]
         if kind == "math":

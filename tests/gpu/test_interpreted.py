@@ -1,0 +1,121 @@
+"""Pallas's interpreter against the CPU kernels. It runs a kernel's jaxpr, so it checks all but Mosaic's own work."""
+
+import functools
+import importlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import assert_close
+from gpu_cases import DYNAMICS, NODES, PROBLEMS, assert_same, numbers, robot_named, states
+
+import jrbd
+from jrbd._compiler import unstable
+from jrbd._compiler.gpu import mosaic, stages
+from jrbd._compiler.gpu.lowering import run_on_gpu
+
+pytestmark = pytest.mark.skipif(mosaic.obstacle() is not None, reason=str(mosaic.obstacle()))
+
+
+@pytest.fixture(autouse=True)
+def launches(monkeypatch):
+    """Has kernels interpreted, and lists them as they are traced."""
+    pallas, launches = importlib.import_module("jax.experimental.pallas.mosaic_gpu"), []
+    params = importlib.import_module("jax._src.pallas.mosaic_gpu.interpret.params")
+    kernel = pallas.kernel
+
+    def interpreted_kernel(body, **options):
+        launches.append(body)
+        return kernel(body, interpret=params.InterpretGPUParams(), **options)
+
+    monkeypatch.setattr(pallas, "kernel", interpreted_kernel)
+    return launches
+
+
+def _evaluate(closed, *operands):
+    jaxpr, consts = unstable.opened(closed)
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *operands], strict=True))
+
+    def read(v):
+        return jnp.asarray(v.val, v.aval.dtype) if isinstance(v, unstable.Literal) else values[v]
+
+    for equation in jaxpr.eqns:
+        xs = list(map(read, equation.invars))
+        if equation.primitive.name == "fused":
+            ys = run_on_gpu(*xs, **equation.params)
+        elif equation.primitive.name == "jit":
+            ys = _evaluate(equation.params["jaxpr"], *xs)
+        else:
+            ys = unstable.evaluate(equation, xs)
+        values.update(zip(equation.outvars, ys, strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def interpreted(f, *arguments):
+    """The leaves of `f(*arguments)`, with each fused call as it is on a GPU."""
+    run = functools.partial(_evaluate, jax.make_jaxpr(f)(*arguments))
+    # XLA's optimiser would take many times as long as the interpreter runs.
+    return jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})(*jax.tree.leaves(arguments))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", NODES)
+def test_nodes(name, dtype, launches):
+    f, arguments = jax.vmap(jrbd.fuse(NODES[name])), numbers(dtype)
+    with jax.enable_x64(dtype == np.float64):
+        assert_same(interpreted(f, *arguments), f(*arguments), dtype)
+    assert (len(launches) > 1) == (name in ("loops_around_kernels", "product"))
+
+
+@pytest.mark.parametrize(
+    "robot, name, dtype",
+    [
+        ("iiwa14", "inverse_dynamics", np.float32),
+        ("two links", "forward_dynamics", np.float64),
+        ("two links", "crba", np.float64),
+        ("two links", "grad", np.float64),
+    ],
+)
+def test_dynamics(robot, name, dtype, launches):
+    arguments = robot_named(robot), *states(robot_named(robot), dtype)
+    with jax.enable_x64(dtype == np.float64):
+        expected = DYNAMICS[name](*arguments)
+        assert_close(interpreted(DYNAMICS[name], *arguments), expected, 1e-12 if dtype == np.float64 else 1e-5)
+    assert launches
+
+
+def smooth(w, x):
+    return jnp.sin(w * x) * (w @ x)
+
+
+def each(f):
+    return jax.vmap(f, (None, 0))
+
+
+W, X = np.array([0.3, -0.7, 0.9]), np.random.default_rng(0).normal(size=(2 * PROBLEMS, 3))
+WIDE = np.random.default_rng(0).normal(size=(PROBLEMS, 5, 8))
+BATCHES = {
+    "one problem": lambda fuse: fuse(smooth)(W, X[0]),
+    "no problem": lambda fuse: jax.value_and_grad(lambda w: each(fuse(smooth))(w, X[:0]).sum())(W),
+    "sum of whole blocks": lambda fuse: jax.grad(lambda w: each(fuse(smooth))(w, X[:256]).sum())(W),
+    "grid": lambda fuse: jax.grad(lambda w: jax.vmap(each(fuse(smooth)), (0, None))(w, X[:45]).sum())(X[:3]),
+    "constant sums": lambda fuse: jax.grad(lambda w: each(fuse(lambda w, x: 2 * w[0] - w[2] * x))(w, X).sum())(W),
+    "wide": lambda fuse: jax.vmap(fuse(lambda x: (x[0, ::3] * x[4, 1], -x.T, jnp.eye(4) * (x[0, 0] + 1), x[:0])))(WIDE),
+    "booleans": lambda fuse: each(fuse(lambda a, b: (a ^ b, ~jnp.tile(a & b, 4))))(W > 0, X > 0),
+}
+
+
+@pytest.mark.parametrize("name", BATCHES)
+def test_batches(name):
+    assert_close(interpreted(lambda: BATCHES[name](jrbd.fuse)), BATCHES[name](jax.jit), 1e-13)
+
+
+def test_a_long_graph_is_cut(monkeypatch, launches):
+    monkeypatch.setattr(stages, "KERNEL_LENGTH", 12)
+
+    def f(w, x):
+        return jax.vjp(each(jrbd.fuse(lambda w, x: smooth(w, smooth(w, x)))), w, x)[1](x)
+
+    assert_close(interpreted(f, W, X), f(W, X), 1e-13)
+    assert len(launches) > 4
