@@ -2,6 +2,7 @@
 # ARGS is passed on, as in `make test ARGS="-k urdf"`.
 
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
@@ -10,15 +11,15 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 demo: .venv/installed
 	$(BIN)/jrbd demo $(ARGS)
 
-test: .venv/installed-test
+test: .venv/installed-test .venv/installed-pytorch
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
-lint: .venv/installed-lint
+lint: .venv/installed-lint .venv/installed-pytorch
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
 
-benchmark: .venv/installed-benchmarks
+benchmark: .venv/installed-benchmarks .venv/installed-pytorch
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/uv:
@@ -27,6 +28,11 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml | $(BIN)/uv
 	$(INSTALL) .
+	@touch $@
+
+# By pip, which heeds its own configuration: where that offers a CPU build, it spares gigabytes of CUDA.
+.venv/installed-pytorch: | $(BIN)/uv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "$(TORCH)"
 	@touch $@
 
 # The stem names one of pyproject.toml's extras.

@@ -12,7 +12,9 @@ import llvmlite.binding as llvm
 from jrbd._compiler.cpu.handler import ENTRY
 from jrbd._compiler.cpu.target import Target, host
 
+PREFIX = "jrbd_"
 _lock = threading.Lock()
+_registered: set[str] = set()
 _libraries: dict[str, Any] = {}
 
 
@@ -41,13 +43,26 @@ def object_code(ir: str, target: Target) -> bytes:
         return _machine(target).emit_object(module)
 
 
-def register(ir: str, target: Target) -> str:
-    """The name under which XLA knows this kernel. Equal IR is compiled once."""
-    name = "jrbd_" + hashlib.sha256(repr((target, llvm.llvm_version_info, ir)).encode()).hexdigest()[:32]
+def load(ir: str, target: Target) -> str:
+    """Makes the IR's `ENTRY` callable, and gives the name for `address`. Equal IR is compiled once."""
+    name = PREFIX + hashlib.sha256(repr((target, llvm.llvm_version_info, ir)).encode()).hexdigest()[:32]
     with _lock:
         if name not in _libraries:
             builder = llvm.JITLibraryBuilder().add_object_img(object_code(ir, target)).add_current_process()
             library = _libraries[name] = builder.export_symbol(ENTRY).link(_linker(), name)
             library._owned = True
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(library[ENTRY])), platform="cpu")
+    return name
+
+
+def address(name: str) -> int:
+    return _libraries[name][ENTRY]
+
+
+def register(ir: str, target: Target) -> str:
+    """The name under which XLA knows this kernel."""
+    name = load(ir, target)
+    with _lock:
+        if name not in _registered:
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address(name))), platform="cpu")
+            _registered.add(name)
     return name

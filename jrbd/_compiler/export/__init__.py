@@ -1,0 +1,1 @@
+"""Writes a scalar graph as source code that needs neither jrbd nor JAX."""

@@ -1,0 +1,130 @@
+"""C99 source, for one state. Every argument and result is an array of double, whatever it holds."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from jrbd._compiler.export import language
+from jrbd._compiler.export.language import ATOM, COMPARISON, LOOSE, UNARY, Array, Language, Term, call, indented, listed
+from jrbd._compiler.graph import BOOL, F32, F64, FLOATS, I32, I64, MATH, SIZES
+
+_TYPES = {F64: "double", F32: "float", I32: "int", I64: "long long", BOOL: "int"}
+_UNSIGNED = {I32: "unsigned", I64: "unsigned long long"}
+_KEYWORDS = """
+    auto break case char const continue default do double else enum extern float for goto if inline int long register
+    restrict return short signed sizeof static struct switch typedef union unsigned void volatile while asm typeof main
+    bool true false float_t double_t fpclassify isfinite isinf isnan isnormal signbit isgreater isgreaterequal isless
+    islessequal islessgreater isunordered math_errhandling signgam INFINITY NAN memcpy memset
+"""
+_MATH_H = """
+    frexp ilogb ldexp log10 log2 logb modf scalbn scalbln fabs hypot sqrt lgamma tgamma ceil floor nearbyint rint lrint
+    llrint round lround llround trunc remainder remquo copysign nan nextafter nexttoward fdim fmax fmin fma j0 j1 jn y0
+    y1 yn gamma drem finite scalb significand sincos
+"""
+_TAKEN = {*_KEYWORDS.split(), *(name + end for name in (*_MATH_H.split(), *MATH) for end in ("", "f", "l"))}
+
+
+def _cast(to: str, a: Term) -> Term:
+    return Term(f"({to}){a.at_least(UNARY)}", UNARY)
+
+
+def _block(head: str, body: Sequence[str]) -> list[str]:
+    return [f"{head} {{", *indented(body), "}"]
+
+
+def _initializer(opening: str, items: Sequence[str], closing: str) -> list[str]:
+    """A list in which C allows no comma at the end."""
+    lines = listed(opening, items, closing)
+    return lines if len(lines) == 1 else [*lines[:-2], lines[-2].removesuffix(",") + closing]
+
+
+class C(Language):
+    end = ";"
+
+    def can_define(self, name: str) -> bool:
+        return name not in _TAKEN and not re.match(r"_[_A-Z]|(FP|M|MATH|HUGE)_", name)
+
+    def argument_names(self, names: Sequence[str]) -> list[str]:
+        return [f"in{k}" for k in range(len(names))]
+
+    def literal(self, t: str, value: Any) -> Term:
+        if t not in FLOATS:
+            suffix, is_least = "LL" * (t == I64), value == -(2 ** (8 * SIZES[t] - 1))
+            return language.number(f"({value + 1}{suffix} - 1)" if is_least else f"{int(value)}{suffix}")
+        if math.isfinite(value):
+            return language.number(repr(value) + "f" * (t == F32))
+        return language.number("NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY")
+
+    def argument(self, t: str, a: Term) -> Term:
+        if t == BOOL:
+            return Term(f"{a.text} != 0", COMPARISON)
+        return a if t == F64 else _cast(_TYPES[t], a)
+
+    def negative(self, t: str, a: Term) -> Term:
+        if t == BOOL:
+            return Term(f"!{a.at_least(ATOM)}", UNARY)
+        return language.minus(a) if t in FLOATS else self.operation("sub", t, None, [self.literal(t, 0), a])
+
+    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
+        if kind in ("add", "sub", "mul") and t not in FLOATS:  # Only unsigned arithmetic may wrap.
+            return _cast(_TYPES[t], language.arithmetic(kind, *(_cast(_UNSIGNED[t], a) for a in args)))
+        if kind in ("add", "sub", "mul", "div", "lt", "le", "eq"):
+            return language.arithmetic(kind, *args)
+        if kind == "and":
+            return Term(" && ".join(a.at_least(COMPARISON) for a in args), LOOSE)
+        if kind == "select":
+            return Term("{} ? {} : {}".format(*(a.at_least(COMPARISON) for a in args)), LOOSE)
+        if kind == "convert":
+            if param not in FLOATS or t in FLOATS:
+                return _cast(_TYPES[t], args[0])
+            x, limit = args[0].at_least(UNARY), 2 ** (8 * SIZES[t] - 1)
+            high, low = self.literal(t, limit - 1).text, self.literal(t, -limit).text
+            text = f"{x} >= {limit}.0 ? {high} : {x} <= -{limit}.0 ? {low} : isnan({x}) ? 0 : ({_TYPES[t]}){x}"
+            return Term(text, LOOSE)
+        return call((param if kind == "math" else "fabs" if kind == "abs" else kind) + "f" * (t == F32), *args)
+
+    def table(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+        return listed(f"const {_TYPES[t]} {name}[] = {{", [item.text for item in items], "};")
+
+    def zeros(self, name: str, t: str, size: int) -> list[str]:
+        return [f"{_TYPES[t]} {name}[{size}] = {{0}};"]
+
+    def product(self, name: str, t: str, left: str, right: str, shape: tuple[int, int, int]) -> list[str]:
+        m, k, n = shape
+        body = [f"{name}[{n} * i + j] += {left}[{k} * i + k] * {right}[{n} * k + j];"]
+        return self.zeros(name, t, m * n) + self.count("i", m, self.count("k", k, self.count("j", n, body)))
+
+    def count(self, index: str, length: int, body: Sequence[str]) -> list[str]:
+        return _block(f"for (int {index} = 0; {index} < {length}; ++{index})", body)
+
+    def repeat(self, flag: str, body: Sequence[str]) -> list[str]:
+        return _block(f"while ({flag})", body)
+
+    def function(
+        self, name: str, ins: Sequence[Array], outs: Sequence[Array], variables: dict[str, str], body: Sequence[str]
+    ) -> list[str]:
+        header = [
+            "Written by jrbd. Computes one state. Arrays are row-major, and hold integers and booleans as",
+            "doubles too. No result may overlap an argument or another result.",
+            "",
+            *language.described("Arguments", ins, [f"in{k}: {x.name}" for k, x in enumerate(ins)]),
+            "",
+            *language.described("Results", outs, [f"out{k}: {x.name}" for k, x in enumerate(outs)]),
+        ]
+        code, text = [], "\n".join(body)
+        for t in sorted(set(variables.values())):
+            code += _initializer(f"{_TYPES[t]} ", [n for n in variables if variables[n] == t], ";")
+        code += [f"(void)in{k};" for k in range(len(ins)) if f"in{k}[" not in text]
+        for k, size in enumerate(math.prod(x.shape) for x in outs):
+            if not size:
+                code.append(f"(void)out{k};")
+            elif text.count(f"out{k}[") < size:
+                code.append(f"for (int i = 0; i < {size}; ++i) out{k}[i] = 0;")
+        parameters = [f"const double *in{k}" for k in range(len(ins))] + [f"double *out{k}" for k in range(len(outs))]
+        lines = [
+            *("/*", *(f" * {line}" for line in header), " */", "", "#include <math.h>", ""),
+            *_initializer(f"void {name}(", parameters, ")"),
+            *("{", *indented([*code, "", *body]), "}"),
+        ]
+        return [line.rstrip() for line in lines]

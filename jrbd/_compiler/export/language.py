@@ -1,0 +1,134 @@
+"""What the writer asks of a target language, and the syntax that the languages share."""
+
+import abc
+import textwrap
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+LOOSE, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(6)
+INDENT = "    "
+_OPERATORS = {"mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
+
+
+class Term(NamedTuple):
+    """An expression, and how tightly it binds."""
+
+    text: str
+    binding: int = ATOM
+    is_literal: bool = False
+
+    def at_least(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+class Array(NamedTuple):
+    """An argument or a result. Its name is safe in code and in comments."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+
+
+def infix(a: Term, operator: str, b: Term, binding: int) -> Term:
+    """Keeps the order of operations, which decides the rounding."""
+    return Term(f"{a.at_least(max(binding, SUM))} {operator} {b.at_least(binding + 1)}", binding)
+
+
+def arithmetic(kind: str, a: Term, b: Term) -> Term:
+    """`add`, `sub`, `mul`, `div` or a comparison."""
+    if kind in ("add", "sub"):
+        return infix(a, "+" if kind == "add" else "-", b, SUM)
+    return infix(a, _OPERATORS[kind], b, PRODUCT if kind in ("mul", "div") else COMPARISON)
+
+
+def minus(a: Term) -> Term:
+    return Term(f"-{a.at_least(ATOM)}", UNARY)
+
+
+def number(text: str) -> Term:
+    return Term(text, UNARY if text.startswith("-") else ATOM, True)
+
+
+def call(function: str, *args: Term) -> Term:
+    return Term(f"{function}({', '.join(a.text for a in args)})")
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [INDENT + line if line else line for line in lines]
+
+
+def listed(opening: str, items: Sequence[str], closing: str) -> list[str]:
+    """Items between brackets, on one line if they fit."""
+    if len(line := opening + ", ".join(items) + closing) <= 100:
+        return [line]
+    rows = textwrap.wrap(" ".join(item.replace(" ", "\0") + "," for item in items), 96, break_long_words=False)
+    return [opening, *indented([row.replace("\0", " ") for row in rows]), closing]
+
+
+def described(title: str, arrays: Sequence[Array], labels: Sequence[str]) -> list[str]:
+    """A section of the header: each array's label, shape and type."""
+    rows = [(label, str(x.shape), x.type.rstrip("0123456789")) for label, x in zip(labels, arrays)]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [f"{title}:", *indented(["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] or ["none"])]
+
+
+class Language(abc.ABC):
+    """An instance writes one function. Arrays are flat, row-major, and indexed with square brackets."""
+
+    end: ClassVar[str]
+    """What ends a statement."""
+
+    @abc.abstractmethod
+    def can_define(self, name: str) -> bool:
+        """Whether an identifier is free to be the function's name."""
+
+    @abc.abstractmethod
+    def argument_names(self, names: Sequence[str]) -> list[str]:
+        """The arguments' variables."""
+
+    @abc.abstractmethod
+    def literal(self, t: str, value: Any) -> Term: ...
+
+    def typed(self, t: str, a: Term) -> Term:
+        """The term in a form that carries its type, which a literal may not."""
+        return a
+
+    def argument(self, t: str, a: Term) -> Term:
+        """The value of an entry of an argument."""
+        return a
+
+    @abc.abstractmethod
+    def negative(self, t: str, a: Term) -> Term: ...
+
+    @abc.abstractmethod
+    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
+        """A node with one result, or `sub`. The argument of `convert` is cheap to repeat."""
+
+    @abc.abstractmethod
+    def table(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+        """Declares an array of these values."""
+
+    @abc.abstractmethod
+    def zeros(self, name: str, t: str, size: int) -> list[str]:
+        """Declares an array."""
+
+    @abc.abstractmethod
+    def product(self, name: str, t: str, left: str, right: str, shape: tuple[int, int, int]) -> list[str]:
+        """Declares the matrix product of two tables."""
+
+    @abc.abstractmethod
+    def count(self, index: str, length: int, body: Sequence[str]) -> list[str]: ...
+
+    @abc.abstractmethod
+    def repeat(self, flag: str, body: Sequence[str]) -> list[str]:
+        """Runs the body while the flag is true for any state."""
+
+    @abc.abstractmethod
+    def function(
+        self, name: str, ins: Sequence[Array], outs: Sequence[Array], variables: dict[str, str], body: Sequence[str]
+    ) -> list[str]:
+        """The whole source. The body sets the entries of `out0`, `out1`, … that are not zero.
+
+        Args:
+            variables: The type of each temporary.
+        """

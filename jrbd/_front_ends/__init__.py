@@ -1,0 +1,1 @@
+"""What the NumPy and PyTorch front ends are made of."""
