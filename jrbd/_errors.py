@@ -16,6 +16,10 @@ class ModelWarning(UserWarning):
     """A robot's description is untidy, or holds something that jrbd does not model."""
 
 
+class DataWarning(UserWarning):
+    """Some samples of a log cannot be used, and are left out."""
+
+
 class FallbackWarning(UserWarning):
     """A function runs on plain XLA because it cannot be compiled to a kernel."""
 

@@ -1,0 +1,1 @@
+"""From a log of joint data to a better robot."""

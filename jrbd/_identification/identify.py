@@ -1,0 +1,168 @@
+"""Fits a robot's parameters to logged torques."""
+
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from jaxtyping import ArrayLike, Float
+
+from jrbd._arrays import as_array, is_traced
+from jrbd._dynamics.equations import inverse_dynamics
+from jrbd._dynamics.regressors import inverse_dynamics_regressor
+from jrbd._errors import DataWarning, Error
+from jrbd._identification import solver
+from jrbd._identification.base import base_parameters, on_host
+from jrbd._identification.log import Chunk, Log
+from jrbd._identification.unknowns import Unknowns
+from jrbd._model.robot import Robot
+
+
+class Identification(NamedTuple):
+    robot: Robot
+    residual: Float[np.ndarray, "nv"]
+    std: Float[np.ndarray, "base"]
+
+
+class _Equations(NamedTuple):
+    """A few rows `A x = b` with the same weighted squared error, joint by joint, as the whole log."""
+
+    A: np.ndarray
+    b: np.ndarray
+    dofs: np.ndarray
+    """The torque that each row comes from."""
+    counts: np.ndarray
+    """How many samples of each torque have weight."""
+
+
+def _torque_error(robot: Robot, chunk: Chunk, passive: bool) -> np.ndarray:
+    error = chunk.tau - np.asarray(inverse_dynamics(robot, *chunk.state, passive=passive))
+    if not (is_finite := np.isfinite(error).all(1)).all():
+        row = chunk.rows[np.argmin(is_finite)]
+        raise Error(f"The model's torque at sample {row} is not finite. Does it hold a quaternion of length zero?")
+    return error
+
+
+def _compressed(unknowns: Unknowns, chunks: Iterable[Chunk], passive: bool) -> _Equations:
+    """Updates one QR factor for each joint, over only the unknowns that its torque depends on."""
+    robot = unknowns.nominal
+    seen = [unknowns.seen_by(dof) for dof in range(robot.nv)]
+    factors = [np.zeros((len(carried) + len(own) + 1,) * 2, order="F") for carried, own in seen]
+    counts = np.zeros(robot.nv, int)
+    for chunk in chunks:
+        error, root = _torque_error(robot, chunk, passive), np.sqrt(chunk.weights)
+        Y = np.asarray(inverse_dynamics_regressor(robot, *chunk.state)) if len(unknowns.bodies) else None
+        columns = {"armature": chunk.a, "damping": chunk.v, "friction": np.tanh(chunk.v / robot.friction_width)}
+        last = np.stack([*(columns[name] for name in unknowns.joint_leaves), error], -1)
+        counts += np.count_nonzero(root, 0)
+        for dof, (carried, _) in enumerate(seen):
+            rows = np.empty((len(error), len(factors[dof])), order="F")
+            if Y is not None:
+                rows[:, : len(carried)] = Y[:, dof, unknowns.inertia_columns[carried]]
+            rows[:, len(carried) :] = last[:, dof]
+            rows *= root[:, dof, None]
+            factors[dof] = solver.with_rows(factors[dof], rows)
+    dofs = np.repeat(np.arange(robot.nv), [len(R) for R in factors])
+    A = np.zeros((len(dofs), len(unknowns.units)))
+    for dof, R in enumerate(factors):
+        A[np.ix_(dofs == dof, np.concatenate(seen[dof]))] = R[:, :-1]
+    return _Equations(A * unknowns.units, np.concatenate([R[:, -1] for R in factors]), dofs, counts)
+
+
+def _independent(equations: _Equations, negligible: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """Independent rows with the same minimisers, and the variance of the noise that no unknown explains."""
+    U, sizes, Vt = np.linalg.svd(equations.A, full_matrices=False)
+    rank, count = np.count_nonzero(sizes > max(1e-10 * sizes[0], negligible)), equations.counts.sum()
+    if not rank:
+        raise Error(
+            "The data excite nothing: no torque that has weight depends on the fitted parameters. "
+            "Log the robot while its joints move and accelerate."
+        )
+    if count <= rank:
+        raise Error(f"Too few samples: {count} torques can be met exactly, which leaves no way to tell noise apart.")
+    b = equations.b @ U[:, :rank]
+    return sizes[:rank, None] * Vt[:rank], b, np.sum((equations.b - U[:, :rank] @ b) ** 2) / (count - rank)
+
+
+def _standard_errors(
+    equations: _Equations, x: np.ndarray, prior: np.ndarray, spread: float, P: np.ndarray
+) -> np.ndarray:
+    """Of `P @ x`. Each joint has its own noise level, and the rows of the `prior` have the level `spread`."""
+    A, b, dofs, counts = equations
+    Q, R = np.linalg.qr(np.vstack([A, prior]))
+    freedom = counts - np.bincount(dofs, np.sum(Q[: len(A)] ** 2, 1))
+    noise = np.sqrt(np.bincount(dofs, (A @ x - b) ** 2) / np.maximum(freedom, 1))
+    gain = Q @ scipy.linalg.solve_triangular(R, P.T, trans=1)
+    return np.linalg.norm(gain * np.append(noise[dofs], np.full(len(prior), spread))[:, None], axis=0)
+
+
+def identify(
+    robot: Robot,
+    q: ArrayLike,
+    v: ArrayLike,
+    a: ArrayLike,
+    tau: ArrayLike,
+    *,
+    fit: str | Iterable[str] = ("inertia",),
+    bodies: str | int | Iterable[str | int] | None = None,
+    weights: ArrayLike | None = None,
+    prior: float = 4.0,
+    passive: bool = True,
+    progress: bool = True,
+) -> Identification:
+    """The physically consistent robot near `robot` that best explains a log. Host only, and always in float64.
+
+    `tau` is what the motors apply, so the model is `inverse_dynamics(robot, q, v, a, passive=True)`. Springs, and all
+    else that is not fitted, act as they stand in `robot`. Every fitted body is physical, and no fitted armature,
+    damping or friction is negative. What the data cannot see stays near `robot`'s values; an unphysical body is first
+    moved to the nearest physical one.
+
+    Args:
+        q: One row for each sample, as in `v`, `a` and `tau`. Samples that hold NaN or infinity are dropped, with a
+            `DataWarning`.
+        fit: Any of `"inertia"`, `"armature"`, `"damping"` and `"friction"`.
+        bodies: Those whose inertia is fitted, by index or by the name of any frame on them. By default, all.
+        weights: Of the squared torque errors, of shape `(nv,)`, `(samples,)` or `(samples, nv)`. Only their ratios
+            matter, and the inverse variances of the noise are best. Zero leaves a torque out.
+        prior: How far `robot` is trusted: its values are taken to be off by about `1 / sqrt(prior)` of their size. This
+            is weighed against the noise, which is estimated from the data. At zero it only breaks ties.
+        passive: False for torques that hold no damping, friction or springs.
+        progress: Whether a long run reports its progress on standard error.
+
+    Returns:
+        The fitted `robot`; the `residual`, each joint's unweighted RMS torque error; and `std`, the standard errors of
+        `base_parameters(robot).projection @ inertia.ravel()`. These assume independent noise in `tau` alone. They are
+        zero for what is not fitted, and the width of the prior for what the data cannot see.
+
+    Raises:
+        Error: The shapes do not match, or the data excite nothing.
+    """
+    with on_host("identify", robot):
+        if is_traced(prior) or as_array("prior", prior).ndim or not 0 <= prior < np.inf:
+            raise Error(f"`prior` is {prior}, expected one finite number that is not negative.")
+        unknowns = Unknowns(robot, fit, bodies)
+        if not passive and {"damping", "friction"}.intersection(unknowns.joint_leaves):
+            raise Error("Damping and friction cannot be fitted with `passive=False`, where they do not act.")
+        log = Log(robot, q, v, a, tau, weights)
+        if log.dropped:
+            total = log.dropped + len(log.rows)
+            warnings.warn(f"Dropped {log.dropped} of {total} samples, which hold NaN or infinity.", DataWarning, 2)
+        if log.stands_still():
+            raise Error("The data excite nothing: the robot rests in one pose throughout. Log it while it moves.")
+
+        equations = _compressed(unknowns, log.chunks("identify" if progress else None), passive)
+        # A column that should be zero holds rounding error, at most this large.
+        negligible = 1e-12 * unknowns.units.max() * np.sqrt(sum(chunk.weights.sum() for chunk in log.chunks()))
+        A, b, variance = _independent(equations, negligible)
+        trust = max(float(prior), 1e-9)
+        strength = max(trust * variance, solver.least_strength(A))
+        x = solver.solve(A, b, unknowns.blocks, strength)
+        fitted = unknowns.robot(x)
+
+        errors = (_torque_error(fitted, chunk, passive)[: len(chunk.rows)] for chunk in log.chunks())
+        residual = np.sqrt(sum(np.sum(error**2, 0) for error in errors) / len(log.rows))
+        projection = base_parameters(robot).projection[:, unknowns.inertia_columns]
+        P = np.pad(projection, [(0, 0), (0, len(x) - projection.shape[1])]) * unknowns.units
+        rows = solver.prior_rows(unknowns.blocks, strength, x)
+        return Identification(fitted, residual, _standard_errors(equations, x, rows, np.sqrt(strength / trust), P))
