@@ -1,6 +1,11 @@
 """Rigid-body dynamics in JAX, on compiled kernels."""
 
+import importlib as _importlib
+import typing as _typing
+
 from jrbd import robots, spatial
+from jrbd._compiler.capture import capture
+from jrbd._compiler.export.export import export
 from jrbd._compiler.fuse import fuse
 from jrbd._control.costs import (
     Cost,
@@ -80,6 +85,24 @@ from jrbd._model.configuration import (
 )
 from jrbd._model.conversion import State, convert_state
 from jrbd._model.robot import Geometry, Robot, stack
+from jrbd._model.visuals import Visual
+from jrbd._scene.height_fields import load_terrain
+from jrbd._scene.terrain import Terrain, terrain_height
+from jrbd._scene.visuals import VisualMesh, VisualPoses, visual_mesh, visual_poses, visual_vertices
+from jrbd._viewer.figure import Figure
+from jrbd._viewer.viewer import Viewer
+
+if _typing.TYPE_CHECKING:
+    from jrbd import numpy as numpy
+    from jrbd import torch as torch
+else:
+
+    def __getattr__(name: str) -> _typing.Any:
+        """Imports a front end when it is first used."""
+        if name in ("numpy", "torch"):
+            return _importlib.import_module(f"jrbd.{name}")
+        raise AttributeError(f"module 'jrbd' has no attribute {name!r}")
+
 
 rnea = inverse_dynamics
 aba = forward_dynamics
@@ -96,6 +119,7 @@ __all__ = [
     "EnergyRegressors",
     "Error",
     "FallbackWarning",
+    "Figure",
     "ForwardDynamicsGradient",
     "ForwardDynamicsHessian",
     "Geometry",
@@ -110,8 +134,14 @@ __all__ = [
     "State",
     "StepGradient",
     "Target",
+    "Terrain",
+    "Viewer",
+    "Visual",
+    "VisualMesh",
+    "VisualPoses",
     "aba",
     "base_parameters",
+    "capture",
     "ccrba",
     "cmm_time_variation",
     "com",
@@ -131,6 +161,7 @@ __all__ = [
     "energy_regressors",
     "expand_positions",
     "expand_velocities",
+    "export",
     "external_force",
     "fdsva_so",
     "fk_batched",
@@ -162,6 +193,7 @@ __all__ = [
     "kinematics",
     "linearize",
     "load",
+    "load_terrain",
     "minv",
     "momentum_cost",
     "neutral",
@@ -185,4 +217,8 @@ __all__ = [
     "stack",
     "state_difference",
     "state_integrate",
+    "terrain_height",
+    "visual_mesh",
+    "visual_poses",
+    "visual_vertices",
 ]

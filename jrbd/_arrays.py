@@ -33,7 +33,7 @@ def as_array(name: str, value: Any) -> Any:
     if not isinstance(value, jax.Array):
         try:
             value = namespace(value).asarray(value)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:  # The last, from a tensor that autograd follows.
             raise Error(f"`{name}` is not an array of numbers: {error}") from None
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (np.floating, np.integer, np.bool_)):
         raise Error(f"`{name}` has dtype {value.dtype}, expected real numbers.")

@@ -6,10 +6,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jrbd._cli import demo, info
+from jrbd._cli import demo, export, info, view
 from jrbd._errors import Error
 
-_COMMANDS = {"demo": demo, "info": info}
+_COMMANDS = {"demo": demo, "export": export, "info": info, "view": view}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,226 @@
+"""The viewer, from Python and in headless Chromium. Each test serves its own page on 127.0.0.1."""
+
+import contextlib
+import io
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from checks import assert_close
+from loaded_robots import INPUTS
+from PIL import Image
+
+import jrbd
+from jrbd._cli import main
+
+pytestmark = pytest.mark.filterwarnings("error::jrbd.ModelWarning")
+
+WIDTH, HEIGHT = 800, 420
+PATIENCE = 120  # Seconds after which a wait counts as a hang. Without a GPU, a frame can take long.
+MESHLESS = """<robot name="arm"><link name="base"/>
+  <link name="boom"><visual><geometry><mesh filename="package://absent/boom.stl"/></geometry></visual></link>
+  <link name="tip"/>
+  <joint name="swing" type="continuous"><parent link="base"/><child link="boom"/><origin xyz="0 0 .5"/></joint>
+  <joint name="end" type="fixed"><parent link="boom"/><child link="tip"/><origin xyz="0 .5 0"/></joint></robot>"""
+
+
+@pytest.fixture
+def viewer():
+    with jrbd.Viewer(port=0) as viewer:
+        # Shadows and the endless grid are most of the work of drawing without a GPU.
+        viewer.server.scene.configure_default_lights(cast_shadow=False)
+        viewer._grid.visible = False
+        yield viewer
+
+
+@contextlib.contextmanager
+def browse(viewer):
+    """The viewer's page, which must raise no error and ask nothing of any other address."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("Chromium is not installed")
+    flags = "quic", "background-networking", "component-update", "sync"
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(
+            executable_path=path, args=["--enable-unsafe-swiftshader", *(f"--disable-{flag}" for flag in flags)]
+        )
+        page, faults = browser.new_page(viewport={"width": WIDTH, "height": HEIGHT}), []
+        page.set_default_timeout(1000 * PATIENCE)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.route(lambda url: not url.startswith(viewer.url), lambda route: (faults.append(route), route.abort()))
+        page.goto(viewer.url)
+        page.add_style_tag(content=".mantine-Notifications-root { display: none }")  # That there is no GPU.
+        yield page
+        browser.close()
+        assert not faults
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def pixels(page):
+    """Red, green and blue of the part of the page that the panel leaves free."""
+    image = page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH - 410, "height": HEIGHT})
+    return np.asarray(Image.open(io.BytesIO(image)).convert("RGB"), int).transpose(2, 0, 1)
+
+
+def number_box(page, label):
+    return page.locator(f"xpath=//*[text()='{label}']/ancestor::*[.//input][1]").locator("input:visible")
+
+
+def enter(page, label, value):
+    number_box(page, label).fill(str(value))
+    number_box(page, label).blur()
+
+
+def test_sliders_and_the_handle_move_the_robot_in_a_browser(viewer):
+    robot = jrbd.robots.panda()
+    arm = viewer.add_robot(robot)
+    viewer.add_controls(arm)
+
+    def tool():
+        return jrbd.kinematics(robot, arm.q).world_transform("panda_hand_tcp")
+
+    # The camera looks along y, so that the world's x is to the right, and the tool is at the centre of the page.
+    start, camera, distance = np.array(tool()), viewer.server.initial_camera, 0.8
+    camera.look_at = start[:3, 3] + (0.25, 0, 0)
+    camera.position = camera.look_at - (0, distance, 0)
+    scale = HEIGHT / 2 / np.tan(camera.fov / 2) / distance
+    with browse(viewer) as page:
+        page.get_by_text("Drag the handle").wait_for()
+        x = WIDTH / 2 + (0.09 - 0.25) * scale  # On the handle's red arrow.
+        until(lambda: np.subtract(*pixels(page)[:2, HEIGHT // 2 - 2 : HEIGHT // 2 + 2, round(x)]).max() > 80)
+        page.mouse.move(x, HEIGHT / 2)
+        page.mouse.down()
+        page.mouse.move(x + 0.1 * scale, HEIGHT / 2, steps=2)
+        page.mouse.up()
+        until(lambda: abs(tool()[0, 3] - start[0, 3] - 0.1) < 0.005)
+        assert_close(np.array(tool())[:3, :3], start[:3, :3], 0.01)
+        page.get_by_text("Target reached.").wait_for()
+        until(lambda: abs(float(number_box(page, "panda_joint4").input_value()) - arm.q[3]) < 1e-3)
+
+        expected = np.r_[1.25, arm.q[1:]]
+        enter(page, "panda_joint1", 1.25)
+        until(lambda: (arm.q == expected).all())
+
+
+def test_a_browser_shows_terrain_a_ghost_a_skeleton_and_playback(viewer):
+    robot = jrbd.load(MESHLESS, floating=True, convention="mujoco")
+    with pytest.warns(jrbd.ModelWarning, match=r"lacks 1 mesh, so its skeleton is drawn(.|\n)*boom.stl"):
+        arm = viewer.add_robot(robot)
+    ghost = viewer.add_ghost(robot.with_base((0, 0, 0.4)), color=(0, 0, 1))
+    viewer.add_terrain(jrbd.Terrain(np.eye(2) / 10, 1.0, (-0.5, -0.5)), color=(0, 0.6, 0))
+    viewer.add_controls(arm)
+    qs = np.c_[np.tile(arm.q[:7], (11, 1)), np.linspace(0, 1, 11)]
+    viewer.play({arm: qs, ghost: qs[:3]}, 1000.0)
+    viewer.server.initial_camera.look_at, viewer.server.initial_camera.position = (0, 1, 0.4), (3, 1, 1.2)
+
+    def shows_all():
+        r, g, b = pixels(page)
+        terrain, joint, translucent = g - np.maximum(r, b) > 50, r - b > 80, (b - r > 25) & (r > 90)
+        return min(terrain.sum(), joint.sum(), translucent.sum()) > 30
+
+    with browse(viewer) as page:
+        page.get_by_text("Robot 'arm' lacks 1 mesh, so its skeleton is drawn.").wait_for()
+        until(shows_all)
+        enter(page, "Step", 7)
+        until(lambda: (arm.q == qs[7]).all() and (ghost.q == qs[2]).all())
+        enter(page, "root_joint rz", 1)
+        until(lambda: np.allclose(arm.q, (0, 0, 0, np.cos(0.5), 0, 0, np.sin(0.5), 0.7)))
+
+
+def test_playback_ends_at_the_last_step_of_each_robot(viewer):
+    robot = jrbd.robots.cartpole()
+    first, second = viewer.add_robot(robot), viewer.add_ghost(robot.with_base((0, 1, 0)))
+    xs = np.arange(20.0).reshape(5, 4)
+    viewer.play({first: xs, second: xs[:2, :2]}, 0.001, loop=False)
+    until(lambda: not viewer._playback._playing.value)
+    viewer.stop()
+    assert (first.q.tolist(), second.q.tolist()) == ([16, 17], [4, 5])
+    cart = second._nodes[second._frames.index("cart")]
+    assert_close(cart.position, np.array([4, 1, 0]))
+
+
+@pytest.mark.parametrize("convention", ["pinocchio", "mujoco"])
+def test_the_scene_has_each_frame_where_the_robot_has_it(viewer, convention):
+    robot = jrbd.load(MESHLESS.replace("<mesh", "<sphere radius='1'"), convention=convention)
+    figure = viewer.add_robot(robot, [1.0])
+    assert not figure.has_skeleton
+    assert_close(
+        np.r_[figure._nodes[0].position, figure._nodes[0].wxyz], np.r_[0, 0, 0.5, np.cos(0.5), np.sin(0.5), 0, 0]
+    )
+
+
+def test_bad_input_is_refused(viewer):
+    robot = jrbd.robots.cartpole()
+    figure = viewer.add_robot(robot)
+    for call, cause in (
+        (lambda: viewer.add_robot("arm.urdf"), "expected a Robot"),
+        (lambda: viewer.add_robot(jrbd.stack([robot, robot])), "batch axes"),
+        (lambda: viewer.add_robot(robot, color=(255, 0, 0)), "from 0 to 1"),
+        (lambda: viewer.add_ghost(robot, opacity=2), "`opacity` is 2"),
+        (lambda: viewer.add_terrain(jrbd.Terrain(np.zeros((3, 2, 2)), 1)), "batch axes"),
+        (lambda: viewer.add_controls(robot), "expected a figure"),
+        (lambda: viewer.add_controls(figure, "top"), "Unknown frame 'top'"),
+        (lambda: viewer.add_controls(figure, "rail"), "cannot be dragged"),
+        (lambda: figure.set([0, 0, 0]), r"expected \(2,\)"),
+        (lambda: jax.jit(figure.set)(np.zeros(2)), "traced"),
+        (lambda: viewer.play(np.zeros((3, 2)), 0.1), "dictionary"),
+        (lambda: viewer.play({figure: [[0, 0], [0, np.nan]]}, 0.1), r"not finite, first at index \[1, 1\]"),
+        (lambda: viewer.play({figure: np.zeros((0, 2))}, 0.1), r"expected \(steps, 2\)"),
+        (lambda: viewer.play({figure: np.zeros((3, 2))}, 0), "positive time"),
+        (lambda: jrbd.Viewer(port=70000), "`port` is 70000"),
+        (lambda: jrbd.Viewer(""), "`host` is ''"),
+        (lambda: (viewer.close(), viewer.add_robot(robot)), "closed"),
+    ):
+        with pytest.raises(jrbd.Error, match=cause):
+            call()
+
+
+def test_the_command_refuses_an_unknown_frame(capsys):
+    assert main(["view", str(INPUTS / "accept/joint_ref.xml"), "--frame", "hand"]) == 1
+    assert "Unknown frame 'hand'" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGINT")
+def test_the_command_serves_localhost_until_it_is_interrupted(tmp_path):
+    (tmp_path / "hills.xml").write_text(
+        """<mujoco><asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/><mesh file="absent.stl"/></asset>
+        <worldbody><geom type="hfield" hfield="h"/><geom name="tilted" type="hfield" hfield="h" euler="9 0 0"/>
+        <body><joint type="ball"/><geom size=".1"/><geom type="mesh" mesh="absent" mass="0"/></body></worldbody></mujoco>"""
+    )
+    command = [sys.executable, "-m", "jrbd", "view", tmp_path / "hills.xml", "--port", "0"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        try:
+            output = ""
+            while "Showing" not in output and (line := process.stdout.readline()):
+                output += line
+            assert "skeleton is drawn" in output and "absent.stl" in output and "'tilted' is rotated" in output
+            url = re.search(r"http://127\.0\.0\.1:\d+", output)[0]
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=PATIENCE) as response:
+                assert response.status == 200
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
+
+
+def test_the_manual_runs():
+    text = (Path(__file__).parent.parent / "docs/viewer.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
