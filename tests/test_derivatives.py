@@ -10,9 +10,7 @@ import jrbd
 
 def pinocchio_gradient(case, q, v, a, *forces):
     G, data = case.coupling, case.model.createData()
-    jacobians = pin.computeRNEADerivatives(
-        case.model, data, case.positions(q), G @ v, G @ a, *forces
-    )
+    jacobians = pin.computeRNEADerivatives(case.model, data, case.positions(q), G @ v, G @ a, *forces)
     return [G.T @ jacobian @ G for jacobian in jacobians[:2]]
 
 

@@ -6,6 +6,7 @@ GROUPS = (
     "derivatives",
     "ilqr",
     "ik",
+    "identification",
     "scaling",
     "startup",
     "compilation",

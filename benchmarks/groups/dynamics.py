@@ -9,6 +9,7 @@ import numpy as np
 import jrbd
 from benchmarks.harness.comparison import compare
 from benchmarks.harness.libraries import batched, chained, frax, mjx, mujoco, pinocchio, pinocchio_batched
+from benchmarks.harness.peer_dynamics import frax_forward, frax_inverse, mjx_forward, mjx_inverse
 
 
 def gradient(function):
@@ -63,41 +64,20 @@ def _mujoco_minv(model, data):
     return result
 
 
-def _mjx_inverse(context, q, v, a):
-    module, model, data = context
-    data = data.replace(qpos=q, qvel=v, qacc=a)
-    for stage in (module.kinematics, module.com_pos, module.com_vel):
-        data = stage(model, data)
-    return module.rne(model, data, flg_acc=True).qfrc_bias + model.dof_armature * a
-
-
-def _mjx_forward(context, q, v, tau):
-    module, model, data = context
-    return module.forward(model, data.replace(qpos=q, qvel=v, qfrc_applied=tau)).qacc
-
-
-def _frax_inverse(model, q, v, a):
-    return model.rnea(q, v, a, np.array([0, 0, 9.81, 0, 0, 0]), None)
-
-
-def _frax_forward(model, q, v, tau):
-    return model.forward_dynamics(q, v, tau, None)
-
-
 ROWS = {
     "`inverse_dynamics`": [
         batched(jrbd.inverse_dynamics),
         pinocchio_batched("rneaInParallel"),
         mujoco(_mujoco_rne, read=lambda model, data: data.qfrc_inverse + model.dof_armature * data.qacc),
-        mjx(_mjx_inverse),
-        frax(_frax_inverse),
+        mjx(mjx_inverse),
+        frax(frax_inverse),
     ],
     "`forward_dynamics`": [
         batched(jrbd.forward_dynamics),
         pinocchio_batched("abaInParallel"),
         mujoco(mj.mj_forward, read=lambda _, data: data.qacc),
-        mjx(_mjx_forward),
-        frax(_frax_forward),
+        mjx(mjx_forward),
+        frax(frax_forward),
     ],
     "`crba`": [
         batched(jrbd.crba, arity=1, states=1024),
@@ -112,8 +92,8 @@ ROWS = {
     "`grad` of `forward_dynamics`": [
         batched(gradient(jrbd.forward_dynamics), read=_without_q),
         pinocchio("computeABADerivatives", read=_column_sums),
-        mjx(gradient(_mjx_forward), read=_without_q),
-        frax(gradient(_frax_forward), read=_without_q),
+        mjx(gradient(mjx_forward), read=_without_q),
+        frax(gradient(frax_forward), read=_without_q),
     ],
     "one state inside `scan`": [chained(jrbd.forward_dynamics), pinocchio_batched("abaInParallel")],
 }

@@ -28,7 +28,7 @@ def compare(rows: Rows, subjects: Sequence[Subject], peers: Sequence[str]) -> Ta
             expected = calls["jrbd"][0].value()
             for entry in (entry for entry in theirs if entry.library in peers):
                 try:
-                    calls[entry.library] = [_checked(call, expected, name) for call in entry.calls(subject)]
+                    calls[entry.library] = [checked(call, expected, name) for call in entry.calls(subject)]
                 except ModuleNotFoundError as error:
                     cells[entry.library] = table.dash(f"{entry.library}: `{error.name}` is not installed.")
                 except (Unavailable, jax.errors.JaxRuntimeError) as reason:
@@ -41,10 +41,10 @@ def compare(rows: Rows, subjects: Sequence[Subject], peers: Sequence[str]) -> Ta
     return table
 
 
-def _checked(call: Call, expected: object, name: str) -> Call:
+def checked(call: Call, expected: object, name: str, tolerance: float = _TOLERANCE) -> Call:
     for theirs, ours in zip(jax.tree.leaves(call.value()), jax.tree.leaves(expected), strict=True):
         error = np.abs(theirs - ours).max() / (np.abs(ours).max() or 1)
-        if not error <= _TOLERANCE:
+        if not error <= tolerance:
             raise Unavailable(f"{name} differs from jrbd's by {error:.0e} of the largest entry")
     return call
 

@@ -119,14 +119,19 @@ def mujoco(function: Callable, *, read: Callable) -> Entry:
     return Entry("MuJoCo", calls)
 
 
+def mjx_context(subject: Subject) -> tuple[Any, Any, Any]:
+    """The `mjx` module, and the subject's model and data."""
+    with contextlib.redirect_stdout(sys.stderr):  # It prints which optional packages it lacks.
+        module = importlib.import_module("mujoco.mjx")
+    model = models.mujoco_model(subject.robot)
+    return module, module.put_model(model), module.make_data(model)
+
+
 def mjx(function: Callable, *, read: Callable = _same) -> Entry:
     """`function((mjx, model, data), *state)` under `jit` and `vmap`, with the model as a constant."""
 
     def calls(subject: Subject) -> list[Call]:
-        with contextlib.redirect_stdout(sys.stderr):  # It prints which optional packages it lacks.
-            module = importlib.import_module("mujoco.mjx")
-        model = models.mujoco_model(subject.robot)
-        mapped = jax.vmap(functools.partial(function, (module, module.put_model(model), module.make_data(model))))
+        mapped = jax.vmap(functools.partial(function, mjx_context(subject)))
         return [_jitted(mapped, subject.wxyz_states(_SLOW_BATCH), _SLOW_BATCH, read, compiler_options=_MJX_OPTIONS)]
 
     return Entry("MJX", calls)

@@ -11,6 +11,7 @@ from jax.sharding import AxisType
 
 import jrbd
 
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 warnings.simplefilter("error", jrbd.FallbackWarning)
 

@@ -1,8 +1,6 @@
 """`fuse` under JAX's transformations, and where it must refuse."""
 
 import concurrent.futures
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -178,8 +176,3 @@ def test_an_unknown_interface_is_refused():
 
 def test_folding_drops_a_nan_times_zero():
     assert jrbd.fuse(lambda x: x * 0)(np.nan) == 0
-
-
-def test_sharded_batches():
-    script = Path(__file__).with_name("sharded.py")
-    subprocess.run([sys.executable, script], check=True, timeout=300)

@@ -11,6 +11,7 @@ from functions import guarded_loop
 from jax import lax
 
 import jrbd
+from benchmarks.gpu.functions import FUNCTIONS
 from jrbd._compiler.graph import MATH
 
 PROBLEMS = 131
@@ -114,17 +115,30 @@ def states(robot, dtype, count=PROBLEMS):
     return tuple(np.asarray(x, dtype) for x in (q, *random.normal(size=(2, count, robot.nv))))
 
 
-DYNAMICS = {
-    "inverse_dynamics": jrbd.inverse_dynamics,
-    "forward_dynamics": jrbd.forward_dynamics,
-    "crba": lambda robot, q, v, tau: jrbd.crba(robot, q),
-    "minv": lambda robot, q, v, tau: jrbd.minv(robot, q),
-    "plant_step": lambda robot, q, v, tau: jrbd.plant_step(robot, jnp.hstack([q, v]), tau[:, : robot.nu], 0.01),
-    "inverse_dynamics_gradient": jrbd.inverse_dynamics_gradient,
-    "forward_dynamics_gradient": jrbd.forward_dynamics_gradient,
-    "grad": jax.grad(lambda *arguments: jrbd.forward_dynamics(*arguments).sum(), (0, 1, 2, 3)),
-}
+DYNAMICS = FUNCTIONS | {"grad in the robot": jax.grad(lambda *arguments: jrbd.forward_dynamics(*arguments).sum())}
 """Functions of a robot and a batch of states."""
+
+
+def smooth(w, x):
+    return jnp.sin(w * x) * (w @ x)
+
+
+def each(f):
+    return jax.vmap(f, (None, 0))
+
+
+W, X = np.array([0.3, -0.7, 0.9]), np.random.default_rng(0).normal(size=(2 * PROBLEMS, 3))
+WIDE = np.random.default_rng(0).normal(size=(PROBLEMS, 5, 8))
+BATCHES = {
+    "one problem": lambda fuse: fuse(smooth)(W, X[0]),
+    "no problem": lambda fuse: jax.value_and_grad(lambda w: each(fuse(smooth))(w, X[:0]).sum())(W),
+    "sum of whole blocks": lambda fuse: jax.grad(lambda w: each(fuse(smooth))(w, X[:256]).sum())(W),
+    "grid": lambda fuse: jax.grad(lambda w: jax.vmap(each(fuse(smooth)), (0, None))(w, X[:45]).sum())(X[:3]),
+    "constant sums": lambda fuse: jax.grad(lambda w: each(fuse(lambda w, x: 2 * w[0] - w[2] * x))(w, X).sum())(W),
+    "wide": lambda fuse: jax.vmap(fuse(lambda x: (x[0, ::3] * x[4, 1], -x.T, jnp.eye(4) * (x[0, 0] + 1), x[:0])))(WIDE),
+    "booleans": lambda fuse: each(fuse(lambda a, b: (a ^ b, ~jnp.tile(a & b, 4))))(W > 0, X > 0),
+}
+"""Ways to batch a function. Each takes `jrbd.fuse`, or else `jax.jit`."""
 
 
 def assert_same(actual, expected, dtype):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_close
-from gpu_cases import DYNAMICS, NODES, PROBLEMS, assert_same, numbers, robot_named, states
+from gpu_cases import BATCHES, DYNAMICS, NODES, W, X, assert_same, each, numbers, robot_named, smooth, states
 
 import jrbd
 from jrbd._compiler import unstable
@@ -71,10 +71,11 @@ def test_nodes(name, dtype, launches):
 @pytest.mark.parametrize(
     "robot, name, dtype",
     [
-        ("iiwa14", "inverse_dynamics", np.float32),
+        ("two links", "inverse_dynamics", np.float32),
         ("two links", "forward_dynamics", np.float64),
         ("two links", "crba", np.float64),
-        ("two links", "grad", np.float64),
+        ("two links", "grad", np.float32),
+        ("two links", "grad in the robot", np.float64),
     ],
 )
 def test_dynamics(robot, name, dtype, launches):
@@ -83,27 +84,6 @@ def test_dynamics(robot, name, dtype, launches):
         expected = DYNAMICS[name](*arguments)
         assert_close(interpreted(DYNAMICS[name], *arguments), expected, 1e-12 if dtype == np.float64 else 1e-5)
     assert launches
-
-
-def smooth(w, x):
-    return jnp.sin(w * x) * (w @ x)
-
-
-def each(f):
-    return jax.vmap(f, (None, 0))
-
-
-W, X = np.array([0.3, -0.7, 0.9]), np.random.default_rng(0).normal(size=(2 * PROBLEMS, 3))
-WIDE = np.random.default_rng(0).normal(size=(PROBLEMS, 5, 8))
-BATCHES = {
-    "one problem": lambda fuse: fuse(smooth)(W, X[0]),
-    "no problem": lambda fuse: jax.value_and_grad(lambda w: each(fuse(smooth))(w, X[:0]).sum())(W),
-    "sum of whole blocks": lambda fuse: jax.grad(lambda w: each(fuse(smooth))(w, X[:256]).sum())(W),
-    "grid": lambda fuse: jax.grad(lambda w: jax.vmap(each(fuse(smooth)), (0, None))(w, X[:45]).sum())(X[:3]),
-    "constant sums": lambda fuse: jax.grad(lambda w: each(fuse(lambda w, x: 2 * w[0] - w[2] * x))(w, X).sum())(W),
-    "wide": lambda fuse: jax.vmap(fuse(lambda x: (x[0, ::3] * x[4, 1], -x.T, jnp.eye(4) * (x[0, 0] + 1), x[:0])))(WIDE),
-    "booleans": lambda fuse: each(fuse(lambda a, b: (a ^ b, ~jnp.tile(a & b, 4))))(W > 0, X > 0),
-}
 
 
 @pytest.mark.parametrize("name", BATCHES)

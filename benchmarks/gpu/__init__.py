@@ -1,0 +1,1 @@
+"""The benchmarks of the GPU kernels. They need neither Pinocchio nor MuJoCo."""

@@ -1,0 +1,82 @@
+"""The lowering for CUDA, and XLA's real pipeline down to cubins, with no GPU."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from gpu_cases import BATCHES, DYNAMICS, NODES, W, X, each, numbers, robot_named, smooth, states
+
+import jrbd
+from benchmarks.gpu import deviceless
+from benchmarks.gpu.functions import FUNCTIONS
+from jrbd._compiler.gpu import mosaic
+
+pytestmark = pytest.mark.skipif(mosaic.obstacle() is not None, reason=str(mosaic.obstacle()))
+needs_plugin = pytest.mark.skipif(deviceless.obstacle() is not None, reason=str(deviceless.obstacle()))
+ROBOTS = ["iiwa14", "go2", "g1"]
+
+
+def cubins(f, *arguments):
+    kernels = deviceless.compiled(f, *deviceless.placed(arguments)).kernels
+    assert kernels and all(kernel.architecture.startswith("sm_90") for kernel in kernels)
+    return kernels
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("robot", ROBOTS)
+def test_lowering_holds_a_kernel(robot, name):
+    robot = robot_named(robot)
+    with jax.enable_x64(False):
+        traced = jax.jit(FUNCTIONS[name]).trace(robot, *states(robot, np.float32))
+        assert "@mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@needs_plugin
+@pytest.mark.parametrize("name", ["inverse_dynamics", "forward_dynamics"])
+def test_an_arm_compiles_without_spills(name):
+    robot = robot_named("iiwa14")
+    with jax.enable_x64(False):
+        (kernel,) = cubins(DYNAMICS[name], robot, *states(robot, np.float32))
+    assert (kernel.spill_stores, kernel.spill_loads) == (0, 0)
+
+
+@needs_plugin
+@pytest.mark.parametrize(
+    "robot, name, dtype",
+    [
+        ("iiwa14", "grad in the robot", np.float64),
+        ("go2", "forward_dynamics", np.float64),
+        ("g1", "forward_dynamics", np.float32),
+    ],
+)
+def test_robots_compile(robot, name, dtype):
+    robot = robot_named(robot)
+    with jax.enable_x64(dtype == np.float64):
+        assert len(cubins(DYNAMICS[name], robot, *states(robot, dtype))) == 1
+
+
+@needs_plugin
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_every_kind_of_node_compiles(dtype):
+    def everything(*xs):
+        return [jax.vmap(jrbd.fuse(f))(*xs) for f in NODES.values()]
+
+    with jax.enable_x64(dtype == np.float64):
+        assert len(cubins(everything, *numbers(dtype))) >= len(NODES)
+
+
+@pytest.mark.parametrize("name", [name for name in BATCHES if name != "no problem"])
+def test_batches_lower(name):
+    lowered = jax.jit(lambda: BATCHES[name](jrbd.fuse)).trace().lower(lowering_platforms=("cuda",))
+    assert "@mosaic_gpu" in lowered.as_text()
+
+
+@needs_plugin
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_a_sharded_batch_stays_sharded(kind):
+    mesh = jax.sharding.Mesh(deviceless.devices(2), ("i",), axis_types=(kind,))
+    w, x = (deviceless.placed(a, jax.NamedSharding(mesh, spec)) for a, spec in ((W, jax.P()), (X, jax.P("i"))))
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        text = deviceless.compiled(jax.grad(lambda w, x: each(jrbd.fuse(smooth))(w, x).sum(), (0, 1)), w, x).text
+    assert "mosaic_gpu" in text and re.search(r" all-reduce(-start)?\(", text) and "all-gather" not in text
