@@ -1,21 +1,29 @@
 """The mass matrix and its inverse: Featherstone, *Rigid Body Dynamics Algorithms* (2008), chapter 6."""
 
+import dataclasses
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jrbd._boundary import public
+from jrbd._dynamics.aba import articulated_accelerations
+from jrbd._dynamics.rnea import torques
 from jrbd._errors import ModelError
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._kinematics.links import Link, inwards, links_at, on_segments
-from jrbd._model.configuration import Q, Scalar, folded
+from jrbd._model.configuration import Q, Scalar, V, folded
 from jrbd._model.robot import Robot
-from jrbd._model.tree import WORLD
+from jrbd._model.tree import WORLD, Tree
 from jrbd.spatial._algebra import Parameters, spatial_inertia, symmetric
 from jrbd.spatial._factors import factors, inverse_of, solve
 
 Square = Float[Array, "nv nv"]
 Forces = Float[Array, "n 6"]
+
+# Beyond this, straight-line code takes too long to compile. A humanoid with hands stays below it.
+_STRAIGHT_PRODUCTS = 150_000
 
 
 def require_regular(robot: Robot) -> None:
@@ -44,9 +52,23 @@ def _project(link: Link, forces: Forces) -> tuple[Forces, Float[Array, "n joint_
     return jax.vmap(link.X.force_to_parent)(forces), forces @ link.S.T
 
 
+def _by_columns(robot: Robot, algorithm: Callable[..., V], q: Q) -> Square:
+    """The matrix of an algorithm that is linear at rest without gravity: one loop, whose code grows as the tree does."""
+    weightless, zero = dataclasses.replace(robot, gravity=jnp.zeros_like(robot.gravity)), jnp.zeros(robot.nv, q.dtype)
+    return symmetric(jax.lax.map(lambda x: algorithm(weightless, q, zero, x, None), jnp.eye(robot.nv, dtype=q.dtype)))
+
+
+def _products(tree: Tree) -> tuple[int, int]:
+    """About how many products the straight-line code for the mass matrix takes, and that for its inverse."""
+    pairs = int(tree.follows.sum())
+    return 25 * pairs, 25 * pairs + len(tree.follows) * pairs // 2
+
+
 @public
 def crba(robot: Robot, q: Q) -> Square:
     """The mass matrix, full and symmetric, with the armature on its diagonal."""
+    if _products(robot._tree)[0] > _STRAIGHT_PRODUCTS:
+        return _by_columns(robot, torques, q)
     tree, links, n = robot._tree, links_at(robot, q), len(robot._tree.coupling)
     own = composite_forces(robot, links)[1]
     below, columns = {WORLD: []} | {i: [] for i in range(len(links))}, [jnp.zeros((n, 0), q.dtype)]
@@ -63,6 +85,8 @@ def crba(robot: Robot, q: Q) -> Square:
 def minv(robot: Robot, q: Q) -> Square:
     """The inverse of the mass matrix, full and symmetric."""
     require_regular(robot)
+    if _products(robot._tree)[1] > _STRAIGHT_PRODUCTS and not robot._tree.has_followers:
+        return _by_columns(robot, articulated_accelerations, q)
     return inverse_of(factors(crba(robot, q)), q.dtype)
 
 

@@ -34,6 +34,9 @@ from jrbd.spatial._transform import Transform
 Rows = Float[Array, "nv_all 6"]
 Matrices = Float[Array, "nv_all 6 6"]
 
+# Beyond this many entries, a dense product, which is a loop, is worth what it wastes.
+_STRAIGHT_ENTRIES = 6000
+
 
 class Terms(NamedTuple):
     """One row for each dof. `V_p` and `A_p` are its parent's velocity and acceleration, and `V` its child's."""
@@ -138,5 +141,7 @@ def terms_at(robot: Robot, q: Q, v: V, a: V, f_ext: Wrenches | None) -> Terms:
 def products(mask: np.ndarray, left: Sequence[Rows], right: Sequence[Rows]) -> Float[Array, "nv_all nv_all"]:
     """The sum of `left[k][i] · right[k][j]` over k at the entries `[i, j]` of the mask, and zero at the others."""
     i, j = np.nonzero(mask)
+    if len(i) > _STRAIGHT_ENTRIES:
+        return jnp.where(mask, jnp.hstack(left) @ jnp.hstack(right).T, 0)
     values = (jnp.hstack(left)[i] * jnp.hstack(right)[j]).sum(-1)
     return jnp.zeros(mask.shape, values.dtype).at[i, j].set(values, unique_indices=True)
