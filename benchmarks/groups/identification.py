@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jrbd
-from benchmarks.groups.memory import _peak_bytes
+from benchmarks.groups.memory import peak_bytes
 from benchmarks.harness.comparison import compare
 from benchmarks.harness.libraries import batched, pinocchio
 from benchmarks.harness.machine import in_fresh_process
@@ -29,7 +29,7 @@ def fit(spec, samples):
     leaves, results = ("inertia", "armature", "damping", "friction"), []
     elapsed = seconds(lambda: results.append(jrbd.identify(robot, q, v, a, tau, fit=leaves, progress=False)))
     assert results[0].residual.max() < 0.11, "The fit must explain all but the noise."
-    return elapsed, _peak_bytes()
+    return elapsed, peak_bytes()
 
 
 def gradient_temporaries(subject):
