@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from jrbd._arrays import is_traced
 from jrbd._dynamics.regressors import inverse_dynamics_regressor
 from jrbd._errors import Error
+from jrbd._identification.qr import triangular_factor
 from jrbd._model.configuration import integrate
 from jrbd._model.robot import Robot
 
@@ -60,7 +61,7 @@ def base_parameters(robot: Robot) -> BaseParameters:
         Y = _generic_regressor(robot)
     # Many columns are equally long. The tilt chooses among them alike on every machine, where rounding would not.
     tilt = 1 - 1e-7 * np.arange(Y.shape[1])
-    R, order = scipy.linalg.qr(Y * tilt, mode="r", pivoting=True)  # pyright: ignore[reportAssignmentType]
+    R, order = scipy.linalg.qr(triangular_factor(Y * tilt), mode="r", pivoting=True)  # pyright: ignore
     rank = np.count_nonzero(abs(np.diag(R)) > 1e-8 * abs(np.diag(R)[0]))
     R = R[:rank] / tilt[order]
     projection = scipy.linalg.solve_triangular(R[:, :rank], R)[np.ix_(np.argsort(order[:rank]), np.argsort(order))]

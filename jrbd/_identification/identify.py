@@ -12,8 +12,8 @@ from jrbd._arrays import as_array, is_traced
 from jrbd._dynamics.equations import inverse_dynamics
 from jrbd._dynamics.regressors import inverse_dynamics_regressor
 from jrbd._errors import DataWarning, Error
-from jrbd._identification import solver
-from jrbd._identification.base import base_parameters, on_host
+from jrbd._identification import qr, solver
+from jrbd._identification.base import BaseParameters, base_parameters, on_host
 from jrbd._identification.log import Chunk, Log
 from jrbd._identification.unknowns import Unknowns
 from jrbd._model.robot import Robot
@@ -44,35 +44,37 @@ def _torque_error(robot: Robot, chunk: Chunk, passive: bool) -> np.ndarray:
     return error
 
 
-def _compressed(unknowns: Unknowns, chunks: Iterable[Chunk], passive: bool) -> _Equations:
-    """Updates one QR factor for each joint, over only the unknowns that its torque depends on."""
+def _compressed(unknowns: Unknowns, base: BaseParameters, chunks: Iterable[Chunk], passive: bool) -> _Equations:
+    """Updates one QR factor for each joint, over only the base parameters and own unknowns that its torque depends on.
+
+    The work grows as the square of their number.
+    """
     robot = unknowns.nominal
-    seen = [unknowns.seen_by(dof) for dof in range(robot.nv)]
-    factors = [np.zeros((len(carried) + len(own) + 1,) * 2, order="F") for carried, own in seen]
+    seen = [unknowns.seen_by(dof, base) for dof in range(robot.nv)]
+    factors = [np.zeros((len(columns) + len(unknowns.joint_leaves) + 1,) * 2, order="F") for columns, _ in seen]
     counts = np.zeros(robot.nv, int)
     for chunk in chunks:
-        error, root = _torque_error(robot, chunk, passive), np.sqrt(chunk.weights)
+        error, root = _torque_error(robot, chunk, passive), np.sqrt(chunk.weights, order="F")
         Y = np.asarray(inverse_dynamics_regressor(robot, *chunk.state)) if len(unknowns.bodies) else None
-        columns = {"armature": chunk.a, "damping": chunk.v, "friction": np.tanh(chunk.v / robot.friction_width)}
-        last = np.stack([*(columns[name] for name in unknowns.joint_leaves), error], -1)
+        slopes = {"armature": chunk.a, "damping": chunk.v, "friction": np.tanh(chunk.v / robot.friction_width)}
+        last = np.stack([*(slopes[name] for name in unknowns.joint_leaves), error], -1)
         counts += np.count_nonzero(root, 0)
-        for dof, (carried, _) in enumerate(seen):
+        for dof, (columns, _) in enumerate(seen):
             rows = np.empty((len(error), len(factors[dof])), order="F")
             if Y is not None:
-                rows[:, : len(carried)] = Y[:, dof, unknowns.inertia_columns[carried]]
-            rows[:, len(carried) :] = last[:, dof]
+                rows[:, : len(columns)] = Y[:, dof, columns]
+            rows[:, len(columns) :] = last[:, dof]
             rows *= root[:, dof, None]
-            factors[dof] = solver.with_rows(factors[dof], rows)
+            factors[dof] = qr.with_rows(factors[dof], rows)
+    A = np.vstack([R[:, :-1] @ mixing for R, (_, mixing) in zip(factors, seen)])
     dofs = np.repeat(np.arange(robot.nv), [len(R) for R in factors])
-    A = np.zeros((len(dofs), len(unknowns.units)))
-    for dof, R in enumerate(factors):
-        A[np.ix_(dofs == dof, np.concatenate(seen[dof]))] = R[:, :-1]
-    return _Equations(A * unknowns.units, np.concatenate([R[:, -1] for R in factors]), dofs, counts)
+    return _Equations(A, np.concatenate([R[:, -1] for R in factors]), dofs, counts)
 
 
 def _independent(equations: _Equations, negligible: float) -> tuple[np.ndarray, np.ndarray, float]:
     """Independent rows with the same minimisers, and the variance of the noise that no unknown explains."""
-    U, sizes, Vt = np.linalg.svd(equations.A, full_matrices=False)
+    R = qr.triangular_factor(np.column_stack([equations.A, equations.b]))
+    U, sizes, Vt = np.linalg.svd(R[:, :-1], full_matrices=False)
     rank, count = np.count_nonzero(sizes > max(1e-10 * sizes[0], negligible)), equations.counts.sum()
     if not rank:
         raise Error(
@@ -81,8 +83,8 @@ def _independent(equations: _Equations, negligible: float) -> tuple[np.ndarray, 
         )
     if count <= rank:
         raise Error(f"Too few samples: {count} torques can be met exactly, which leaves no way to tell noise apart.")
-    b = equations.b @ U[:, :rank]
-    return sizes[:rank, None] * Vt[:rank], b, np.sum((equations.b - U[:, :rank] @ b) ** 2) / (count - rank)
+    b = R[:, -1] @ U[:, :rank]
+    return sizes[:rank, None] * Vt[:rank], b, np.sum((R[:, -1] - U[:, :rank] @ b) ** 2) / (count - rank)
 
 
 def _standard_errors(
@@ -90,7 +92,7 @@ def _standard_errors(
 ) -> np.ndarray:
     """Of `P @ x`. Each joint has its own noise level, and the rows of the `prior` have the level `spread`."""
     A, b, dofs, counts = equations
-    Q, R = np.linalg.qr(np.vstack([A, prior]))
+    Q, R = qr.factors(np.vstack([A, prior]))
     freedom = counts - np.bincount(dofs, np.sum(Q[: len(A)] ** 2, 1))
     noise = np.sqrt(np.bincount(dofs, (A @ x - b) ** 2) / np.maximum(freedom, 1))
     gain = Q @ scipy.linalg.solve_triangular(R, P.T, trans=1)
@@ -151,7 +153,8 @@ def identify(
         if log.stands_still():
             raise Error("The data excite nothing: the robot rests in one pose throughout. Log it while it moves.")
 
-        equations = _compressed(unknowns, log.chunks("identify" if progress else None), passive)
+        base = base_parameters(robot)
+        equations = _compressed(unknowns, base, log.chunks("identify" if progress else None), passive)
         # A column that should be zero holds rounding error, at most this large.
         negligible = 1e-12 * unknowns.units.max() * np.sqrt(sum(chunk.weights.sum() for chunk in log.chunks()))
         A, b, variance = _independent(equations, negligible)
@@ -162,7 +165,5 @@ def identify(
 
         errors = (_torque_error(fitted, chunk, passive)[: len(chunk.rows)] for chunk in log.chunks())
         residual = np.sqrt(sum(np.sum(error**2, 0) for error in errors) / len(log.rows))
-        projection = base_parameters(robot).projection[:, unknowns.inertia_columns]
-        P = np.pad(projection, [(0, 0), (0, len(x) - projection.shape[1])]) * unknowns.units
-        rows = solver.prior_rows(unknowns.blocks, strength, x)
+        rows, P = solver.prior_rows(unknowns.blocks, strength, x), unknowns.onto(base)
         return Identification(fitted, residual, _standard_errors(equations, x, rows, np.sqrt(strength / trust), P))

@@ -41,9 +41,8 @@ def shortfall(J: Any, least: Any) -> Any:
     """The smallest change, in the Frobenius norm, that leaves a symmetric matrix no eigenvalue below `least`."""
     xp = namespace(J)
     values, vectors = xp.linalg.eigh(J)
-    return (vectors[..., None, :, :] * vectors[..., None, :] * xp.maximum(least - values, 0)[..., None, None, :]).sum(
-        -1
-    )
+    lifted = vectors * xp.maximum(least - values, 0)[..., None, :]
+    return (lifted[..., None, :] * vectors[..., None, :, :]).sum(-1)
 
 
 def _factor(J: Float[Array, "4 4"]) -> Float[Array, "4 4"]:

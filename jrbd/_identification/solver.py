@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 from scipy.linalg.blas import dtrsv  # pyright: ignore[reportAttributeAccessIssue]
-from scipy.linalg.lapack import dtpqrt  # pyright: ignore[reportAttributeAccessIssue]
 
 from jrbd._errors import Error
 from jrbd._identification.physical import shortfall
+from jrbd._identification.qr import triangular_factor
 
 _INSIDE = 1e-6
 """How far within the cone a singular nominal matrix is put."""
@@ -35,12 +35,6 @@ class Blocks(NamedTuple):
 
     def change(self, x: np.ndarray) -> np.ndarray:
         return np.einsum("nd,ndij->nij", x.reshape(self.basis.shape[:2]), self.basis)
-
-
-def with_rows(R: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The triangular QR factor of `R` stacked on `rows`. It may overwrite both."""
-    # Narrow panels also keep BLAS from starting threads, which on a busy machine costs far more than the work.
-    return dtpqrt(0, min(4, len(R)), R, rows, overwrite_a=True, overwrite_b=True)[0]
 
 
 def _entries(matrices: np.ndarray) -> np.ndarray:
@@ -130,7 +124,7 @@ def _centred(
         local = [_Expansion(term, x, dual) for term, dual in zip(terms, duals)]
         rows = np.vstack([A, *(each.rows for each in local)])
         residual = np.concatenate([A @ x - b, *(each.residual for each in local)])
-        R = with_rows(np.zeros((len(x) + 1,) * 2), np.column_stack([rows, residual]))
+        R = triangular_factor(np.column_stack([rows, residual]))
         gradient = R[:-1, -1]
         step = -dtrsv(R[:-1, :-1], gradient)
         # Along the step the objective is known in closed form, free of cancellation.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jrbd._errors import Error, unknown_name
+from jrbd._identification.base import BaseParameters
 from jrbd._identification.physical import parameters_of, pseudo_inertia, shortfall
 from jrbd._identification.solver import Blocks
 from jrbd._model.robot import Robot
@@ -89,11 +90,23 @@ class Unknowns:
             Blocks(joint_values, np.ones((len(joint_values), 1, 1, 1))),
         ]
 
-    def seen_by(self, dof: int) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of the vector that can change one joint torque: those of the bodies, and the joint's own."""
-        tree, count = self.nominal._tree, len(self.inertia_columns)
-        carried = tree.moved_by[[tree.body_segments[body] for body in self.bodies]] @ (tree.coupling[:, dof] != 0)
-        return np.flatnonzero(np.repeat(carried, 10)), np.arange(count + dof, len(self.units), self.nominal.nv)
+    def onto(self, base: BaseParameters) -> np.ndarray:
+        """The matrix that takes the vector to the change in the base parameters."""
+        projection = base.projection[:, self.inertia_columns]
+        return np.pad(projection, [(0, 0), (0, len(self.units) - len(self.inertia_columns))]) * self.units
+
+    def seen_by(self, dof: int, base: BaseParameters) -> tuple[np.ndarray, np.ndarray]:
+        """The regressor's columns through which the vector changes one joint torque, and a matrix.
+
+        The matrix takes the vector to the base parameters of those columns, then to the joint's own `joint_leaves`.
+        """
+        tree, projection = self.nominal._tree, self.onto(base)
+        segments = [tree.body_segments[body] for body in range(self.nominal.nb)]
+        is_carried = tree.moved_by[segments] @ (tree.coupling[:, dof] != 0)
+        projection[:, : len(self.inertia_columns)] *= is_carried[self.inertia_columns // 10]
+        is_seen = is_carried[base.columns // 10] & projection.any(1)
+        own = np.diag(self.units)[len(self.inertia_columns) + dof :: self.nominal.nv]
+        return base.columns[is_seen], np.vstack([projection[is_seen], own])
 
     def robot(self, x: np.ndarray) -> Robot:
         of_bodies, of_joints = np.split(x * self.units, [len(self.inertia_columns)])
