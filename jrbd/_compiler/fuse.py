@@ -21,8 +21,8 @@ def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: 
     """`fn(*args)` as one kernel, traced now. Every leaf of `args` is an array."""
     leaves, structure = jax.tree.flatten(args)
     specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in map(jax.typeof, leaves)]
-    # Without this, a GPU multiplies float32 matrices at 10 bits.
-    with jax.default_matmul_precision("highest"):
+    # Without the first, a GPU multiplies float32 matrices at 10 bits. One problem is never spread over devices.
+    with jax.default_matmul_precision("highest"), unstable.meshless():
         jaxpr, result = jax.make_jaxpr(lambda *xs: fn(*structure.unflatten(xs)), return_shape=True)(*specs)
     if jaxpr.effects:
         warnings.warn(f"`{name}` runs on plain XLA, not as a kernel: it has side effects.", FallbackWarning, 2)

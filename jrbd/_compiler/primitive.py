@@ -80,7 +80,7 @@ def _narrow(used: Sequence[bool], *, program: Program, rank: int, summed: Flags)
 
 
 def _lower_on_xla(site: unstable.Site, **params: Any) -> Any:
-    return site.lower(functools.partial(run_on_xla, **params))
+    return site.lower_plain(functools.partial(run_on_xla, **params))
 
 
 def _lower_kernel(run: Callable[..., list[Any]], site: unstable.Site, *, program: Program, **params: Any) -> Any:

@@ -1,5 +1,6 @@
 """Every use of JAX's unstable interfaces. They differ between the versions that jrbd supports."""
 
+import contextlib
 import importlib
 import math
 import uuid
@@ -10,6 +11,7 @@ import jax
 import jax.core
 import jaxlib.xla_client
 import numpy as np
+from jax._src import config
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
@@ -94,9 +96,16 @@ def zero_tangent(x: Any) -> Any:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
+@contextlib.contextmanager
+def meshless() -> Iterator[None]:
+    """Traces as if there were one device, whatever mesh or `shard_map` is in scope."""
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())), config._check_vma(False):
+        yield
+
+
 def varying_axes(aval: Any) -> frozenset:
-    """The axes of an enclosing `shard_map` along which a value differs."""
-    return aval.manual_axis_type.varying
+    """The axes of an enclosing `shard_map` along which a value differs, where JAX is keeping track."""
+    return aval.manual_axis_type.varying if config._check_vma.value else frozenset()
 
 
 def explicit_axes(aval: Any) -> tuple[Any, ...]:
@@ -107,7 +116,8 @@ def explicit_axes(aval: Any) -> tuple[Any, ...]:
 def shaped(shape: tuple[int, ...], dtype: Any, operands: Sequence[Any], spec: Sequence[Any]) -> Any:
     """The abstract value of a result that is on its operands' mesh, and varies over devices as they do."""
     for aval in sorted(operands, key=lambda aval: not varying_axes(aval)):
-        if not aval.sharding.mesh.empty:
+        # Under `meshless`, a closed-over value may still bear the marks of its `shard_map`. They go no further.
+        if not aval.sharding.mesh.empty and varying_axes(aval) == aval.manual_axis_type.varying:
             sharding = aval.sharding.update(spec=jax.P(*spec))
             return jax.core.ShapedArray(shape, dtype, sharding=sharding, manual_axis_type=aval.manual_axis_type)
     return jax.core.ShapedArray(shape, dtype)
@@ -164,7 +174,7 @@ class Site:
 
     def _lower_plain(self, f: Callable[..., Any], context: Any) -> Any:
         avals = [jax.core.ShapedArray(x.shape, x.dtype) for x in self.operands]
-        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        with meshless():
             return mlir.lower_fun(f, multiple_results=True)(context.replace(avals_in=avals), *self._values)
 
 

@@ -1,5 +1,6 @@
 """Checks that need several devices, and so a process of their own: `python sharded.py`."""
 
+import itertools
 import re
 import warnings
 
@@ -48,6 +49,11 @@ def outer(f):
     return lambda w, x: jax.vmap(each(f), (0, None))(w * x[:, 0], w * X[0])
 
 
+def closing_over(f):
+    """A kernel around another, which reads the sharded operand from its closure."""
+    return each(lambda w, x: jrbd.fuse(lambda w: f(w, x))(w))
+
+
 def assert_close(actual, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-11, atol=1e-12), actual, expected)
 
@@ -84,6 +90,9 @@ def check_meshes(kind):
 
     specs = {"in_specs": (P(), P("i")), "out_specs": P("i")}
     check(line, P("i"), lambda f: jax.shard_map(each(f), **specs), rows, each)
+    check(line, P("i"), lambda f: jax.shard_map(each(f), **specs), rows, each, backend="xla")
+    check(line, P("i"), lambda f: jax.shard_map(closing_over(f), **specs), rows, each)
+    check(line, P("i"), closing_over, rows, each)
     # At the edge of such a `shard_map`, jax 0.10 gathers the other explicit axes, whatever the function.
     stays = kind == AxisType.Auto or jax.__version_info__ >= (0, 11)
     check(square, P("i", "j"), lambda f: jax.shard_map(grid(f), axis_names={"i"}, **specs), X, grid, is_sharded=stays)
@@ -103,6 +112,25 @@ def check_dynamics(kind):
     with jax.set_mesh(mesh):
         assert_close(gradient(robot, sharded), expected)
         assert not EXCHANGES.search(gradient.lower(robot, sharded).compile().as_text())
+
+
+def check_rollouts():
+    """Derivatives are traced after the mesh has gone out of scope, from rules that were traced while it was there."""
+    robot, x0, us = jrbd.robots.cartpole(), X[:, :4, 0], X[:, :3, 1:2]
+    mesh = jax.make_mesh((4,), ("i",), axis_types=(AxisType.Explicit,))
+    sharded = jax.device_put((x0, us), jax.NamedSharding(mesh, P("i")))
+
+    def rollout(robot, inputs):
+        return jrbd.rollout(robot, *inputs, 0.01)
+
+    expected = jax.tree.leaves(jax.jit(with_gradients(rollout))(robot, (x0, us)))
+    mapped = jax.shard_map(rollout, mesh=mesh, in_specs=(P(), P("i")), out_specs=P("i"))
+    for f, backend in itertools.product((rollout, mapped), ("auto", "xla")):
+        arguments = robot.replace(backend=backend), sharded
+        with jax.set_mesh(mesh):
+            compiled = jax.jit(with_gradients(f)).lower(*arguments).compile()
+            assert_close(jax.tree.leaves(compiled(*arguments)), expected)
+        assert not EXCHANGES.search(compiled.as_text())
 
 
 def check_export(kind):
@@ -129,4 +157,5 @@ with jax.enable_x64(True):
         check_meshes(kind)
         check_dynamics(kind)
         check_export(kind)
+    check_rollouts()
     check_uneven()
