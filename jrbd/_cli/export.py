@@ -4,7 +4,7 @@ import argparse
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,18 @@ from jrbd._kinematics.targets import Target
 from jrbd._model.robot import Robot
 from jrbd.spatial._conventions import CONVENTIONS
 
+Parameters = Mapping[str, inspect.Parameter]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file_arguments(parser)
     parser.add_argument("function", metavar="FUNCTION", help="such as forward_dynamics or frame_jacobian")
     parser.add_argument("--target", choices=TARGETS, default="numpy", help="the language (default: numpy)")
-    parser.add_argument("--frame", help="for a function of a frame or of a target")
-    parser.add_argument("--option", metavar="KEY=VALUE", action="append", default=[], help="such as method=rk4")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--frame", **repeated, help="for a function of a target, or of one frame or several")
+    parser.add_argument("--option", metavar="KEY=VALUE", **repeated, help="such as method=rk4")
+    parser.add_argument("--with", dest="more", metavar="ARRAY", **repeated, help="also take this, such as f_ext")
+    parser.add_argument("--size", metavar="AXIS=N", **repeated, help="one that the robot leaves open, such as steps=10")
     parser.add_argument("--live-parameters", action="store_true", help="take the robot's leaves as arguments")
     parser.add_argument("--convention", choices=CONVENTIONS, help="the layout of q and v (default: the format's own)")
     parser.add_argument("--name", help="of the function in the source (default: FUNCTION)")
@@ -32,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    # Host functions do not pass through the boundary, which wraps all others.
+    # The boundary wraps the functions whose annotations give every shape.
     functions = {name: f for name in jrbd.__all__ if hasattr(f := getattr(jrbd, name), "__wrapped__")}
     if options.function not in functions:
         raise Error(unknown_name("function to export", options.function, functions))
@@ -56,39 +61,67 @@ def run(options: argparse.Namespace) -> None:
 def _arguments(fn: Callable[..., Any], robot: Robot, options: argparse.Namespace) -> tuple[dict, dict]:
     """The arguments that are folded in, and examples of those that stay live."""
     parameters, live = inspect.signature(fn).parameters, {}
-    fixed = _options(parameters, options.option)
-    if options.frame is not None and not parameters.keys() & {"frame", "frames", "target", "targets"}:
+    arrays = {name: array for name, p in parameters.items() if (array := _array_type(p.annotation))}
+    fixed, sizes = _options(parameters, options.option), _sizes(robot, arrays, options.size)
+    if options.frame and not parameters.keys() & {"frame", "frames", "target"}:
         raise Error(f"`{options.function}` takes no frame.")
+    if unknown := [name for name in options.more if name not in arrays]:
+        raise Error(unknown_name("array", unknown[0], arrays))
     for name, parameter in parameters.items():
         is_required = parameter.default is parameter.empty
-        if parameter.kind is parameter.KEYWORD_ONLY:
-            continue
         if name == "robot":
             (live if options.live_parameters else fixed)[name] = robot
-        elif name in ("frame", "frames", "target", "targets"):
-            if options.frame is None and is_required:
-                raise Error(f"`{options.function}` needs --frame, one of the frames that `jrbd info` lists.")
-            if name.startswith("frame"):
-                fixed[name] = options.frame
+        elif name in ("frame", "frames", "target") and (options.frame or is_required):
+            frame = _frame(options, takes_several=parameter.annotation not in (str, Target))
+            if name == "target":
+                live[name] = Target(frame, np.zeros(3), np.eye(3))
             else:
-                live[name] = Target(options.frame, np.zeros(3), np.eye(3))
-        elif (shape := _shape(parameter.annotation, robot._sizes())) is not None:
-            live[name] = np.zeros(shape)
+                fixed[name] = frame
+        elif name in arrays and name not in fixed:
+            if parameter.kind is not parameter.KEYWORD_ONLY or name in options.more:
+                live[name] = _example(name, arrays[name], sizes)
         elif is_required:
             raise Error(f"The robot does not settle `{name}`, so export `{options.function}` with `jrbd.export`.")
     return fixed, live
 
 
-def _shape(annotation: Any, sizes: dict[str, int]) -> tuple[int, ...] | None:
-    """The shape of an array that the robot's sizes fix."""
-    for option in (annotation, *typing.get_args(annotation)):
-        axes = getattr(option, "dim_str", "?").replace("#", "").split()
-        if all(axis.isdigit() or axis in sizes for axis in axes):
-            return tuple(sizes[axis] if axis in sizes else int(axis) for axis in axes)
-    return None
+def _frame(options: argparse.Namespace, takes_several: bool) -> Any:
+    if not options.frame:
+        raise Error(f"`{options.function}` needs --frame, one of the frames that `jrbd info` lists.")
+    if len(options.frame) > 1 and not takes_several:
+        raise Error(f"`{options.function}` takes one frame, but got {len(options.frame)}.")
+    return options.frame if len(options.frame) > 1 else options.frame[0]
 
 
-def _options(parameters: Any, given: list[str]) -> dict[str, Any]:
+def _array_type(annotation: Any) -> Any:
+    options = () if typing.get_origin(annotation) is Callable else (annotation, *typing.get_args(annotation))
+    return next((option for option in options if hasattr(option, "dim_str")), None)
+
+
+def _axes(array_type: Any) -> list[str]:
+    return array_type.dim_str.replace("#", "").split()
+
+
+def _sizes(robot: Robot, arrays: dict[str, Any], given: list[str]) -> dict[str, int]:
+    sizes = robot._sizes()
+    free = {axis for array in arrays.values() for axis in _axes(array) if not axis.isdigit()} - sizes.keys()
+    for axis, _, text in (size.partition("=") for size in given):
+        if axis not in free:
+            raise Error(unknown_name("axis", axis, sorted(free)))
+        if not text.isdecimal():
+            raise Error(f"The size of `{axis}` is {text!r}, expected a whole number.")
+        sizes[axis] = int(text)
+    return sizes
+
+
+def _example(name: str, array_type: Any, sizes: dict[str, int]) -> np.ndarray:
+    if missing := [axis for axis in _axes(array_type) if not axis.isdigit() and axis not in sizes]:
+        raise Error(f"The robot does not settle the shape of `{name}`. Give it with --size {missing[0]}=N.")
+    shape = [sizes[axis] if axis in sizes else int(axis) for axis in _axes(array_type)]
+    return np.zeros(shape, float if "float32" in array_type.dtypes else np.int64)
+
+
+def _options(parameters: Parameters, given: list[str]) -> dict[str, Any]:
     """Each value is read as the type of its default."""
     defaults = {name: p.default for name, p in parameters.items() if isinstance(p.default, str | int | float)}
     values = {}
