@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import public_calls
 import pytest
 import torch
 from compiler.functions import FUNCTIONS, arguments
@@ -16,11 +17,7 @@ import jrbd
 import jrbd.torch as jt
 
 ROBOT = jrbd.robots.cartpole()
-BALL = jrbd.load(
-    """<mujoco><worldbody><body name="base"><freejoint/><geom size=".1" pos=".1 0 0"/>
-    <body name="arm" pos="0 0 .3"><joint axis="0 1 0"/><geom size=".1" pos="0 .1 .2"/></body></body></worldbody></mujoco>""",
-    convention="pinocchio",
-)
+BALL = jrbd.load(public_calls.SMALL, convention="pinocchio")
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
 
 
@@ -79,8 +76,8 @@ def test_derivatives_of_a_floating_robot():
 
 
 def test_torch_func_transforms():
-    q, v = random((3, 2), (2,), grad=False)
-    f, g = (lambda q, module=module: module.energy(ROBOT, q, v.numpy()).kinetic for module in (jt, jrbd))
+    (q,), v = random((3, 2), grad=False), np.array([0.3, -0.7])
+    f, g = (lambda q, module=module: module.energy(ROBOT, q, v).kinetic for module in (jt, jrbd))
     assert_same(torch.vmap(f)(q), g(q.numpy()))
     assert_same(torch.vmap(torch.func.grad(f))(q), jax.vmap(jax.grad(g))(q.numpy()))
     assert_same(torch.func.hessian(f)(q[0]), jax.hessian(g)(q[0].numpy()))
@@ -170,6 +167,15 @@ def test_exported_source_has_every_kind_of_node(name):
     assert_same(exported(*map(torch.from_numpy, args)), jax.vmap(f)(*args), 1e-11)
 
 
+@pytest.mark.parametrize("name", ["difference", "fk_batched", "frame_cost", "interpolate", "plant_step"])
+def test_exported_functions_have_the_front_ends_gradients_at_rest(name):
+    args = public_calls.arguments(name, BALL, at_rest=True)
+    exported = jrbd.export(getattr(jrbd, name), *args, target="torch")
+    args = [torch.tensor(x, requires_grad=True) if isinstance(x, np.ndarray) else x for x in args]
+    losses = [jax.tree.leaves(f(*args))[0].exp().sum() for f in (exported, getattr(jt, name))]
+    assert_same(*(torch.autograd.grad(y, [*filter(torch.is_tensor, args)]) for y in losses), 1e-11)
+
+
 def test_exported_source_runs_alone_and_follows_its_arguments(tmp_path):
     q, v = random((3, 8), (7,), grad=False)
     exported = jrbd.export(jrbd.forward_dynamics, BALL, q[0], v, v, target="torch")
@@ -186,10 +192,10 @@ def test_exported_source_runs_alone_and_follows_its_arguments(tmp_path):
 
 
 def test_exported_source_is_differentiable_in_the_parameters():
-    q, v = random((2, 2), (2,))
+    q, v, tau = random((2, 2), (2,), (2,))
     exported = jrbd.export(jrbd.forward_dynamics, ROBOT, v, v, v, target="torch")
     leaves = [torch.tensor(x, requires_grad=True) for x in jax.tree.leaves(ROBOT)]
-    check_derivatives(exported, [*leaves, q, v, v])
+    check_derivatives(exported, [*leaves, q, v, tau])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

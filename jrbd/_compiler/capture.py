@@ -17,6 +17,7 @@ from jrbd._compiler.signature import Signature
 
 R = TypeVar("R")
 _KNOWN_LEAVES = (np.ndarray, np.generic, jax.Array, float, int)
+_MOST_SCALARS = 2500  # A kernel for one problem has code for every number that it takes.
 
 
 def capture(fn: Callable[..., R], *example_args: Any) -> Callable[..., R]:
@@ -30,7 +31,7 @@ def capture(fn: Callable[..., R], *example_args: Any) -> Callable[..., R]:
     """
     signature = Signature(fn, example_args)
     jaxpr, result = signature.trace(fn)
-    run, unflatten = on_xla(signature, jaxpr), jax.tree.structure(result).unflatten
+    run, unflatten = on_xla(signature, jaxpr, example_args), jax.tree.structure(result).unflatten
 
     def captured(*args: Any) -> R:
         return unflatten(run(signature.leaves(args)))
@@ -39,15 +40,18 @@ def capture(fn: Callable[..., R], *example_args: Any) -> Callable[..., R]:
     return captured
 
 
-def on_xla(signature: Signature, jaxpr: unstable.Jaxpr) -> Callable[[Sequence[Any]], list[Any]]:
+def on_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any]) -> Callable[..., list[Any]]:
     """From the live leaves to the outputs, in the precision mode that JAX has now."""
     executable = jax.jit(unstable.as_function(jaxpr)).lower(*signature.specs).compile()
     x64, unchanged = jax.enable_x64.value, contextlib.nullcontext()
+    # Handing a robot's leaves to XLA takes longer than its dynamics, so those that cannot change are handed over once.
+    known = [x if isinstance(x, np.ndarray) and not _can_change(x) else None for x in signature.leaves(examples)]
+    placed = [x if x is None else jax.device_put(fresh(x)) for x in known]
 
     def run(leaves: Sequence[Any]) -> list[Any]:
         with unchanged if jax.enable_x64.value == x64 else jax.enable_x64(x64):
             try:
-                return executable(*map(fresh, leaves))
+                return executable(*[y if x is example else fresh(x) for x, example, y in zip(leaves, known, placed)])
             except TypeError:
                 leaves = signature.checked(leaves)
             return executable(*leaves)
@@ -61,14 +65,15 @@ class Direct(NamedTuple):
     on_arguments: Callable[..., Any]
     on_leaves: Callable[..., Any]
     """Takes the live leaves instead."""
-    knows_arguments: bool
-    """Whether every example is an array, a number or immutable, so that `on_arguments` need not flatten it."""
 
 
 def without_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any], result: Any) -> Direct | None:
     """None where XLA must, or had better, run the jaxpr. `result` is the structure of what the call returns."""
     name, ins, outs = signature.name, jaxpr.in_avals, jaxpr.out_avals
     dtypes = [x.dtype for x in ins]
+    is_batch = any(e.primitive.name == "fused" and e.params["rank"] for e in unstable.equations(jaxpr))
+    if not is_batch and sum(x.size for x in ins) > _MOST_SCALARS:
+        return None
 
     def on_copies(*leaves: Any) -> Any:
         return on_leaves(*map(_copy, signature.checked(leaves), dtypes))
@@ -84,10 +89,8 @@ def without_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[
         return None
     parameters = _parameters(signature, examples)
     if parameters is None:
-        return Direct(on_pytrees, on_leaves, False)
-    return Direct(
-        builtin(name, launch, parameters, ins, outs, unflatten=unflatten, fallback=on_pytrees), on_leaves, True
-    )
+        return Direct(on_pytrees, on_leaves)
+    return Direct(builtin(name, launch, parameters, ins, outs, unflatten=unflatten, fallback=on_pytrees), on_leaves)
 
 
 def _parameters(signature: Signature, examples: Sequence[Any]) -> list[Fixed | None] | None:
@@ -98,7 +101,7 @@ def _parameters(signature: Signature, examples: Sequence[Any]) -> list[Fixed | N
         first += structure.num_leaves
         if live and live[0][0] is example:
             parameters.append(None)
-        elif _is_immutable(structure) and all(isinstance(x, _KNOWN_LEAVES) for x, _ in live):
+        elif is_immutable(structure) and all(isinstance(x, _KNOWN_LEAVES) for x, _ in live):
             parameters.append(Fixed(example, [x if _can_change(x) else _copy(x, dtype) for x, dtype in live]))
         else:
             return None
@@ -116,8 +119,9 @@ def _copy(leaf: Any, dtype: Any) -> np.ndarray:
     return copy
 
 
-def _is_immutable(structure: Any) -> bool:
+def is_immutable(structure: Any) -> bool:
+    """Whether a pytree of this structure always holds the same leaves."""
     node = structure.node_data()
     return node is None or (
-        issubclass(node[0], (tuple, eqx.Module, type(None))) and all(map(_is_immutable, structure.children()))
+        issubclass(node[0], (tuple, eqx.Module, type(None))) and all(map(is_immutable, structure.children()))
     )

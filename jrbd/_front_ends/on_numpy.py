@@ -12,6 +12,7 @@ import jrbd
 from jrbd._arrays import fresh
 from jrbd._compiler.capture import on_xla, without_xla
 from jrbd._compiler.signature import Signature
+from jrbd._front_ends.memory import for_jax, from_jax
 from jrbd._front_ends.mirror import Mirror, plain
 
 
@@ -24,20 +25,20 @@ def _widened(leaf: Any) -> Any:
 
 def _argument(value: Any) -> Any:
     if type(value) is np.ndarray:
-        return _widened(value)
+        return for_jax(_widened(value))
     # A function casts these to the precision of its other arguments.
     return value if isinstance(value, jrbd.Robot | str | float) else jax.tree.map(_widened, value)
 
 
 def _result(leaf: Any) -> Any:
-    """JAX's memory is read-only, so the caller gets a copy. Under `capture` and `export`, values are traced."""
-    return np.array(leaf) if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) else leaf
+    """Under `capture` and `export`, values are traced."""
+    return from_jax(leaf) if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) else leaf
 
 
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with jax.enable_x64(True):
         result = fn(*map(_argument, args), **{name: _argument(value) for name, value in kwargs.items()})
-    return jax.tree.map(_result, result)
+    return _result(result) if isinstance(result, jax.Array) else jax.tree.map(_result, result)
 
 
 MIRROR = Mirror("jrbd.numpy", _call)
@@ -64,10 +65,10 @@ def capture(fn: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
         structure = jax.tree.structure(MIRROR.own(plain(result)))
         if direct := without_xla(signature, jaxpr, example_args, structure):
             return direct.on_arguments
-        run = on_xla(signature, jaxpr)
+        run = on_xla(signature, jaxpr, example_args)
 
     def captured(*args: Any) -> Any:
-        return structure.unflatten(map(np.array, run(signature.leaves(args))))
+        return structure.unflatten(map(from_jax, run([*map(for_jax, signature.leaves(args))])))
 
     captured.__name__ = captured.__qualname__ = signature.name
     return captured

@@ -1,6 +1,7 @@
 """Calls JAX functions on tensors."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 import jrbd
 from jrbd._arrays import fresh
 from jrbd._compiler import unstable
-from jrbd._compiler.capture import on_xla, without_xla
+from jrbd._compiler.capture import is_immutable, on_xla, without_xla
 from jrbd._compiler.program import put, take
 from jrbd._compiler.signature import Signature
 from jrbd._errors import Error
@@ -21,21 +22,31 @@ from jrbd._front_ends.autograd import Indices, Operation, Step
 from jrbd._front_ends.mirror import Mirror, is_argument, plain
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
+_plain_robots: weakref.WeakValueDictionary[int, jrbd.Robot] = weakref.WeakValueDictionary()
 
 
 def _where(leaves: Sequence[Any], kinds: Any) -> Indices:
     return tuple([i for i, leaf in enumerate(leaves) if isinstance(leaf, kinds)])
 
 
+def _is_plain_robot(node: Any) -> bool:
+    """Whether this is a robot that holds no tensor. Flattening takes longer than dynamics, so it is done once."""
+    if type(node) is not jrbd.Robot:
+        return False
+    if id(node) not in _plain_robots and not _where(jax.tree.leaves(node), torch.Tensor):
+        _plain_robots[id(node)] = node
+    return id(node) in _plain_robots
+
+
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    leaves, structure = jax.tree.flatten((args, kwargs))
+    leaves, structure = jax.tree.flatten((args, kwargs), _is_plain_robot)
     where = _where(leaves, torch.Tensor)
     operands = list(map(tensors.widened, take(leaves, where)))
     is_traced = unstable.is_tracing()
     if is_traced and any(x.requires_grad for x in operands):
         raise Error("A function that JAX traces closes over a tensor that requires a gradient. Make it an argument.")
     if not is_traced and tensors.are_tracked(operands):
-        return _call_tracked(fn, structure, leaves, where, operands)
+        return _call_tracked(fn, args, kwargs, operands)
     device, x64 = tensors.device_of(operands), tensors.needs_x64(operands)
     args, kwargs = structure.unflatten(put(leaves, where, map(tensors.to_jax, operands)))
     if is_traced:  # Under `capture`, `export` or `fuse`.
@@ -44,13 +55,16 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
         result = fn(*args, **kwargs)
 
     def converted(y: Any, kinds: Any = _ARRAYS) -> Any:
-        if is_argument(type(y)):  # The NumPy leaves of a robot or a target suit every front end and precision.
-            return jax.tree.map(lambda leaf: converted(leaf, jax.Array), y)
+        if is_argument(type(y)):
+            # NumPy leaves suit every front end and precision, but a target made of tensors must pass their dtype on.
+            return jax.tree.map(lambda leaf: converted(leaf, kinds if is_argument(fn) and operands else jax.Array), y)
         if not isinstance(y, kinds):
             return y
         tensor = tensors.to_torch(y, device)
         return tensor.float() if not x64 and tensor.dtype == torch.float64 else tensor
 
+    if isinstance(result, jax.Array):
+        return converted(result)
     return jax.tree.map(converted, result, is_leaf=lambda y: is_argument(type(y)))
 
 
@@ -70,8 +84,9 @@ def _operation(fn: Any, structure: Any, static: tuple[Any, ...], types: Any, whe
     )
 
 
-def _call_tracked(fn: Any, structure: Any, leaves: list[Any], where: Indices, operands: Sequence[torch.Tensor]) -> Any:
-    others = _where(leaves, (*_ARRAYS, float))
+def _call_tracked(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], operands: Sequence[torch.Tensor]) -> Any:
+    leaves, structure = jax.tree.flatten((args, kwargs))
+    where, others = _where(leaves, torch.Tensor), _where(leaves, (*_ARRAYS, float))
     places, seen = others + where, []
     static = tuple(put(leaves, places, [None] * len(places)))
     make = _operation if all(isinstance(x, Hashable) for x in static) else _operation.__wrapped__
@@ -126,20 +141,23 @@ class _Captured:
             jaxpr, result = self._signature.trace(fn)
             flat = jax.tree.structure((0,) * len(jaxpr.out_avals))
             self._direct = without_xla(self._signature, jaxpr, arrays, flat) if self._device == tensors.CPU else None
-            self._on_xla = None if self._direct else on_xla(self._signature, jaxpr)
+            self._on_xla = None if self._direct else on_xla(self._signature, jaxpr, arrays)
         self.__name__, self._unflatten = self._signature.name, jax.tree.structure(MIRROR.own(plain(result))).unflatten
         self._function, self._operations = unstable.as_function(jaxpr), {}
         self._dtypes = [x.dtype if isinstance(x, torch.Tensor) else None for x in examples]
         # Only an argument that was seen to hold no tensor, and cannot have changed, may skip the search for one.
-        is_quick = self._direct and self._direct.knows_arguments and sum(map(bool, self._dtypes)) == len(given)
+        is_quick = self._device == tensors.CPU and sum(map(bool, self._dtypes)) == len(given)
+        is_quick = is_quick and is_immutable(structure)
         self._examples = [None if dtype else x for x, dtype in zip(examples, self._dtypes)] if is_quick else None
 
     def __repr__(self) -> str:
         return f"<captured {self.__name__}>"
 
     def __call__(self, *args: Any) -> Any:
-        if self._direct and (arrays := self._as_numpy(args)) is not None:
-            return self._unflatten(map(torch.from_numpy, self._direct.on_arguments(*arrays)))
+        if (arrays := self._as_numpy(args)) is not None:
+            if self._direct:
+                return self._unflatten(map(torch.from_numpy, self._direct.on_arguments(*arrays)))
+            return self._unflatten(self._values(self._signature.leaves(arrays)))
         leaves = self._signature.checked(self._signature.leaves(args))
         where = _where(leaves, torch.Tensor)
         operands = take(leaves, where)
@@ -153,7 +171,7 @@ class _Captured:
         return self._unflatten(Step(self._operations[where], constants, self._x64, self._runner(where))(*operands))
 
     def _as_numpy(self, args: Sequence[Any]) -> list[Any] | None:
-        """The arguments for the direct call, if they are plain tensors and the examples' other objects."""
+        """The arguments with NumPy's arrays, if they are plain tensors and the examples' other objects."""
         if self._examples is None or len(args) != len(self._examples):
             return None
         found = []

@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from jrbd._errors import Error
+from jrbd._front_ends.memory import for_jax, from_jax
 
 CPU = torch.device("cpu")
 
@@ -48,7 +49,7 @@ def to_jax(x: torch.Tensor) -> Any:
     if x.layout != torch.strided or x.is_meta:
         raise Error(f"A tensor has the layout {x.layout} on the device {x.device}, expected a dense one with values.")
     if x.is_cpu:
-        return x.numpy(force=True)
+        return for_jax(x.numpy(force=True))
     try:
         return jax.dlpack.from_dlpack(x.detach().resolve_neg().contiguous())
     except RuntimeError as error:
@@ -57,5 +58,10 @@ def to_jax(x: torch.Tensor) -> Any:
 
 def to_torch(y: Any, device: torch.device) -> torch.Tensor:
     """A tensor on a result's memory. A NumPy array may be an argument, or read-only, so it is copied."""
-    tensor = torch.from_dlpack(y) if isinstance(y, jax.Array) else torch.from_numpy(np.array(y))
+    if not isinstance(y, jax.Array):
+        tensor = torch.from_numpy(np.array(y))
+    elif device == CPU and y.dtype.kind != "V":  # Sooner than DLPack. PyTorch does not take NumPy's bfloat16.
+        tensor = torch.from_numpy(from_jax(y))
+    else:
+        tensor = torch.from_dlpack(y)
     return tensor if tensor.device == device else tensor.to(device)

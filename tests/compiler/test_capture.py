@@ -156,6 +156,7 @@ def test_goes_through_xla_where_no_one_kernel_will_do(monkeypatch):
     A, Qs = np.eye(2) + 1, np.stack([Q, V])
     for f, args in [
         (jnp.linalg.eigvalsh, (A,)),
+        (jnp.sin, (np.ones(3000),)),
         (jrbd.crba, (ROBOT.replace(backend="xla"), Q)),
         (lambda q: jrbd.crba(ROBOT, q.T), (Qs,)),
         (lambda q: 2 * jrbd.crba(ROBOT, q), (Qs,)),

@@ -99,6 +99,8 @@ def test_takes_pytrees_or_leaves_and_keeps_other_arguments_fixed():
     exported, expected = jrbd.export(jrbd.frame_jacobian, robot, q, frame), jrbd.frame_jacobian(robot, q, frame)
     assert_same(exported(robot, q, frame), expected)
     assert_same(exported(*jax.tree.leaves(robot), q.tolist()), expected)
+    scaled = jrbd.export(lambda gains, q: gains["kp"] * q, {"kp": 1.0}, q)
+    assert_same([scaled({"kp": 2.0}, q), scaled(2.0, q)], [2 * q] * 2)
     assert isinstance(jrbd.export(jrbd.com, robot, q)(robot, q), jrbd.CenterOfMass)
     with pytest.raises(jrbd.Error, match=f"`frame` is '{other}'"):
         exported(robot, q, other)

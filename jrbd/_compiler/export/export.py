@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,10 +39,16 @@ class Exported:
     def __repr__(self) -> str:
         return f"<exported {self.__name__}, {self.source.count(chr(10))} lines>"
 
+    def _leaves(self, args: Sequence[Any]) -> Sequence[Any]:
+        try:
+            return self._signature.leaves(args)
+        except Error:
+            if len(args) != len(self._signature.live) or any(isinstance(x, str | dict | eqx.Module) for x in args):
+                raise
+        return args
+
     def __call__(self, *args: Any) -> Any:
-        signature = self._signature
-        are_leaves = len(args) == len(signature.live) != len(signature.parameters)
-        function, leaves = self._load(), args if are_leaves else signature.leaves(args)
+        function, leaves = self._load(), self._leaves(args)
         try:
             results = function(*leaves)
         except ValueError as error:
