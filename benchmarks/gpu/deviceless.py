@@ -6,7 +6,6 @@ import os
 import re
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
@@ -62,7 +61,7 @@ def devices(count: int = 1) -> list[Any]:
 
 def placed(arguments: Any, sharding: Any = None) -> Any:
     """The types of some arrays, on one H100 unless there is a `sharding`."""
-    sharding = sharding or jax.sharding.SingleDeviceSharding(devices()[0])
+    sharding = sharding or jax.sharding.make_single_device_sharding(devices()[0])
     types = jax.eval_shape(lambda: arguments)
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), types)
 
@@ -84,11 +83,16 @@ def _reports() -> Iterator[list[Kernel]]:
         kernels += [Kernel(name, *map(int, rest)) for name, *rest in _REPORT.findall(file.read())]
 
 
+def _processor_seconds() -> float:
+    """Those of this process and of the assembler, which other work on the machine changes less than the clock's."""
+    return sum(os.times()[:4])
+
+
 def compiled(function: Callable[..., Any], *arguments: Any) -> Compilation:
     """Takes a function of `placed` arguments through XLA's whole pipeline."""
-    start = time.perf_counter()
+    start = _processor_seconds()
     lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
-    middle = time.perf_counter()
+    middle = _processor_seconds()
     with _reports() as kernels:
         text = lowered.compile().as_text()
-    return Compilation(kernels, text, middle - start, time.perf_counter() - middle)
+    return Compilation(kernels, text, middle - start, _processor_seconds() - middle)

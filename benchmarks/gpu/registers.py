@@ -10,7 +10,7 @@ obstacle = deviceless.obstacle
 def run(subjects, options):
     caption = (
         f"Compiled for sm_90 in {options.dtype}. Spills are the bytes that a thread stores and loads, with a figure "
-        "for each kernel of a function. Lowering includes tracing."
+        "for each kernel of a function. Times are processor time, and lowering includes tracing."
     )
     header = ["Robot", "Function", "Registers", "Spills stored", "Spills loaded", "Lower (s)", "Compile (s)"]
     table = Table(caption, header)

@@ -11,6 +11,7 @@ from benchmarks.harness.comparison import checked
 from benchmarks.harness.libraries import mjx_context
 from benchmarks.harness.tables import Table, figure
 from benchmarks.harness.timing import Call, best_times
+from jrbd._compiler.gpu import mosaic
 
 _QUEUED = 10
 """Calls in a run. They are queued without waiting, as a program would queue them."""
@@ -23,7 +24,7 @@ _PEER_FUNCTIONS = {
 
 
 def obstacle():
-    return None if jax.default_backend() == "gpu" else "JAX finds no GPU"
+    return mosaic.obstacle() if jax.default_backend() == "gpu" else "JAX finds no GPU"
 
 
 def _call(function, constants, states, dtype):

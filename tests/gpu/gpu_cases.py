@@ -81,6 +81,8 @@ NODES = {
 }
 """Between them, these have every kind of node."""
 
+_LIMBS = {"two links": [2], "floating": [1, 1], "iiwa14": [7], "go2": [3, 3, 3, 3], "g1": [6, 6, 3, 7, 7]}
+
 
 def _limbs(name, lengths, floating):
     """Chains of hinges on one root, with nothing in their geometry but right angles, as in most real robots."""
@@ -99,7 +101,7 @@ def _limbs(name, lengths, floating):
 @functools.cache
 def robot_named(name):
     """The real robot if its file is beside the repository, or else one with as many joints in as many limbs."""
-    lengths = {"two links": [2], "iiwa14": [7], "go2": [3, 3, 3, 3], "g1": [6, 6, 3, 7, 7]}[name]
+    lengths = _LIMBS[name]
     path = Path(__file__).parents[3] / f"shared/robots/{name}.urdf"
     if not path.exists():
         return _limbs(name, lengths, len(lengths) > 1)

@@ -76,6 +76,8 @@ def test_nodes(name, dtype, launches):
         ("two links", "crba", np.float64),
         ("two links", "grad", np.float32),
         ("two links", "grad in the robot", np.float64),
+        ("two links", "forward_dynamics_gradient", np.float64),
+        ("floating", "inverse_dynamics", np.float64),
     ],
 )
 def test_dynamics(robot, name, dtype, launches):

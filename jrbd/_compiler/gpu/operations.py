@@ -1,4 +1,4 @@
-"""A graph's nodes as the JAX operations that Mosaic GPU compiles. A value is a scalar, or one number for each thread."""
+"""A graph's nodes as the JAX operations that Mosaic GPU compiles. A value is a scalar, or a number for each thread."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

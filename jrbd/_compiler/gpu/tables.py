@@ -20,13 +20,9 @@ class Table:
 
     def by_value(self) -> Any:
         """The array with a row for each value, and one column or one for each problem."""
-        return (
-            self.array[:, None]
-            if self.layout == "shared"
-            else self.array.T
-            if self.layout == "by problem"
-            else self.array
-        )
+        if self.layout == "shared":
+            return self.array[:, None]
+        return self.array.T if self.layout == "by problem" else self.array
 
     def homes(self) -> list["Home"]:
         return [Home(self, position) for position in range(self.array.shape[self.layout == "by problem"])]
