@@ -6,12 +6,21 @@ Those keep BLAS from starting threads, which on a busy machine costs far more th
 import numpy as np
 from scipy.linalg.lapack import dtpmqrt, dtpqrt  # pyright: ignore[reportAttributeAccessIssue]
 
-_PANEL = 4
+_SERIAL_TRIANGLE, _SERIAL_PRODUCT = 1023, 500_000
+"""The most entries of a triangular product, and the most terms of a general one, that OpenBLAS leaves to one thread."""
+
+
+def _panel(width: int) -> int:
+    return min(width, 4, max(2, _SERIAL_TRIANGLE // width))
 
 
 def with_rows(R: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The triangular factor of `R` stacked on `rows`. It may overwrite both."""
-    return dtpqrt(0, min(_PANEL, len(R)), R, rows, overwrite_a=True, overwrite_b=True)[0]
+    panel = _panel(len(R))
+    height = max(64, _SERIAL_PRODUCT // (panel * len(R)))
+    for start in range(0, len(rows), height):
+        R = dtpqrt(0, panel, R, rows[start : start + height], overwrite_a=True, overwrite_b=True)[0]
+    return R
 
 
 def triangular_factor(A: np.ndarray) -> np.ndarray:
@@ -22,5 +31,5 @@ def triangular_factor(A: np.ndarray) -> np.ndarray:
 def factors(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The thin `Q` and the square `R` of a matrix whose columns are independent."""
     n = A.shape[1]
-    R, reflectors, T, _ = dtpqrt(0, min(_PANEL, n), np.zeros((n, n)), A)
+    R, reflectors, T, _ = dtpqrt(0, _panel(n), np.zeros((n, n)), A)
     return dtpmqrt(0, reflectors, T, np.eye(n), np.zeros(A.shape))[1], R

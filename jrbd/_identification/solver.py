@@ -18,7 +18,7 @@ from scipy.linalg.blas import dtrsv  # pyright: ignore[reportAttributeAccessIssu
 
 from jrbd._errors import Error
 from jrbd._identification.physical import shortfall
-from jrbd._identification.qr import triangular_factor
+from jrbd._identification.qr import with_rows
 
 _INSIDE = 1e-6
 """How far within the cone a singular nominal matrix is put."""
@@ -68,7 +68,7 @@ class _Divergence(NamedTuple):
 
 
 class _Expansion:
-    """A divergence near `x`, where a step changes it by `‖rows @ dx + residual‖² / 2`.
+    """A divergence near `x`, where a step changes each block's by `‖rows @ dx[places] + residual‖² / 2`.
 
     The curvature comes from a `dual` estimate of `weight · M⁻¹`, which keeps steps long near the edge of the cone. All
     is in axes that make `M` the identity and the dual diagonal.
@@ -82,10 +82,9 @@ class _Expansion:
         self.is_central = (abs(spectrum / weight[:, 0] - 1) < 0.9).all()
         self._blocks = Blocks(one, self._inverse[:, None] @ term.blocks.basis @ self._inverse[:, None].mT)
         self._curvature = (self._spectrum[:, None] + self._spectrum[:, :, None]) / 2
-        root, places = np.sqrt(self._curvature), np.arange(len(x))[term.place].reshape(len(C), -1)
-        self.rows = np.zeros((places.size, len(x)))
-        self.rows[places[:, None] - term.place.start, places[:, :, None]] = _entries(root[:, None] * self._blocks.basis)
-        self.residual = _entries(weight * (C.mT @ term.slope @ C - one) / root).ravel()
+        root, self.places = np.sqrt(self._curvature), np.arange(len(x))[term.place].reshape(len(C), -1)
+        self.rows = _entries(root[:, None] * self._blocks.basis).mT
+        self.residual = _entries(weight * (C.mT @ term.slope @ C - one) / root)
 
     def growth(self, step: np.ndarray) -> np.ndarray:
         """The relative change of each matrix along its principal axes."""
@@ -98,6 +97,16 @@ class _Expansion:
         fall = 1 - np.linalg.eigvalsh(goal / root[:, None] / root[:, :, None])[:, :1, None]
         t = 0.9 / np.maximum(0.9, fall)
         return self._inverse.mT @ (t * goal + (1 - t) * self._spectrum[:, None] * one) @ self._inverse
+
+
+def _block_factor(local: Sequence[_Expansion], size: int) -> np.ndarray:
+    """The triangular factor of all their `[rows, residual]`, but for its last entry. It is found block by block."""
+    R = np.zeros((size + 1,) * 2, order="F")
+    for each in local:
+        down, across = each.places[:, :, None], np.pad(each.places, [(0, 0), (0, 1)], constant_values=size)[:, None]
+        stacked = np.concatenate([R[down, across], np.dstack([each.rows, each.residual])], 1)
+        R[down, across] = np.linalg.qr(stacked, mode="r")[:, : down.shape[1]]
+    return R
 
 
 def _divergences(blocks: Sequence[Blocks], strength: float) -> tuple[list[_Divergence], list[_Divergence], np.ndarray]:
@@ -122,9 +131,7 @@ def _centred(
     """Primal-dual Newton steps. They come from QR factors, since the Hessian's condition number can pass 1e16."""
     for _ in range(_NEWTON_STEPS):
         local = [_Expansion(term, x, dual) for term, dual in zip(terms, duals)]
-        rows = np.vstack([A, *(each.rows for each in local)])
-        residual = np.concatenate([A @ x - b, *(each.residual for each in local)])
-        R = triangular_factor(np.column_stack([rows, residual]))
+        R = with_rows(_block_factor(local, len(x)), np.column_stack([A, A @ x - b]))
         gradient = R[:-1, -1]
         step = -dtrsv(R[:-1, :-1], gradient)
         # Along the step the objective is known in closed form, free of cancellation.
@@ -164,4 +171,5 @@ def solve(A: np.ndarray, b: np.ndarray, blocks: Sequence[Blocks], strength: floa
 
 def prior_rows(blocks: Sequence[Blocks], strength: float, x: np.ndarray) -> np.ndarray:
     """The square root of the prior's Hessian."""
-    return np.vstack([_Expansion(term, x, term.central_dual(x)).rows for term in _divergences(blocks, strength)[0]])
+    local = [_Expansion(term, x, term.central_dual(x)) for term in _divergences(blocks, strength)[0]]
+    return _block_factor(local, len(x))[:-1, :-1]
