@@ -113,9 +113,8 @@ def main():
         robots = {"nominal": nominal, "identified": identified}
         predictions = {name: jrbd.inverse_dynamics(robot, q, v, a, passive=True) for name, robot in robots.items()}
         for name, predicted in predictions.items():
-            print(
-                f"RMS torque error on another trajectory, {name:10} {np.sqrt(np.mean((predicted - tau) ** 2, 0))} N m"
-            )
+            error = np.sqrt(np.mean((predicted - tau) ** 2, 0))
+            print(f"RMS torque error on another trajectory, {name:10} {error} N m")
     plot(conditions, tau, predictions, options.plot)
     print(f"Saved {options.plot}")
 

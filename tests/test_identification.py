@@ -1,5 +1,9 @@
 """`identify`, on logs whose true robot is known."""
 
+import importlib
+import sys
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -172,3 +176,9 @@ def test_names_a_sample_that_cannot_be_computed():
     q[17] = 0
     with pytest.raises(jrbd.Error, match="sample 17"):
         jrbd.identify(robot, q, v, a, tau)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The benchmark reads its memory from /proc.")
+def test_the_benchmark_fits_its_log(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    assert min(importlib.import_module("benchmarks.groups.identification").fit("panda", 5000)) > 0
