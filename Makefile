@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark docs
 
 demo: .venv/installed
 	$(BIN)/jrbd demo $(ARGS)
@@ -21,6 +21,31 @@ lint: .venv/installed-lint .venv/installed-pytorch
 
 benchmark: .venv/installed-benchmarks .venv/installed-pytorch
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Without a card these skip, so CUDA's gigabytes are installed only beside one. GPU_PYTHON=python3 installs nothing.
+.PHONY: test-gpu benchmark-gpu
+ifndef GPU_PYTHON
+GPU_READY := $(shell nvidia-smi -L >/dev/null 2>&1 && echo .venv-cuda/installed || echo .venv/installed-pytest)
+GPU_PYTHON := $(dir $(GPU_READY))bin/python
+endif
+
+test-gpu: $(GPU_READY)
+	$(GPU_PYTHON) -m pytest tests/gpu/test_on_card.py $(ARGS)
+
+benchmark-gpu: $(GPU_READY)
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
+
+.venv-cuda/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python ">=3.12" .venv-cuda
+	$(BIN)/uv pip install --quiet --python .venv-cuda/bin/python --editable ".[cuda]" pytest
+	@touch $@
+
+.venv/installed-pytest: pyproject.toml | $(BIN)/uv
+	$(INSTALL) . pytest
+	@touch $@
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict $(ARGS)
 
 $(BIN)/uv:
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
