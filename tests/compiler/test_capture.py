@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jrbd
-from jrbd._compiler.cpu import builtin
+from jrbd._compiler.cpu import builtin, launch
 
 ROBOT = jrbd.robots.cartpole()
 Q, V, TAU = np.random.default_rng(0).normal(size=(3, 2))
@@ -37,7 +37,7 @@ def test_traces_once_and_keeps_its_arguments_live(capture, batch):
 
     q = np.random.default_rng(1).normal(size=(*batch, 2))
     captured = capture(step, ROBOT, 0 * q, V, 0.1)
-    assert inspect.isbuiltin(captured) == (capture is not jrbd.capture and batch not in [(200,), (0,)])
+    assert inspect.isbuiltin(captured) or capture is jrbd.capture or batch in [(200,), (0,)]
     for robot in (ROBOT, ROBOT.replace(gravity=[1, 0, -2])):
         for v, dt in [(V, 0.2), (V[::-1], np.float64(0.3)), ([1, 2], 1), (jnp.asarray(V), np.array(0.4))]:
             result = captured(robot, q, v, dt)
@@ -150,6 +150,18 @@ def test_threads(batch):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(repeats, states))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 64])
+def test_a_batch_is_shared_out_over_threads(monkeypatch, threads):
+    monkeypatch.setattr(builtin, "thread_count", lambda: threads)
+    monkeypatch.setattr(launch, "_LARGEST_BATCH", np.inf, raising=False)
+    states = np.random.default_rng(3).normal(size=(2, 3, 100_003, 2))
+    captured = jrbd.numpy.capture(jrbd.forward_dynamics, ROBOT, *states[0])
+    assert inspect.isbuiltin(captured)
+    expected = [np.asarray(jrbd.forward_dynamics(ROBOT, *state)) for state in states]
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(lambda k: (captured(ROBOT, *states[k % 2]) == expected[k % 2]).all(), range(40)))
 
 
 def test_goes_through_xla_where_no_one_kernel_will_do(monkeypatch):

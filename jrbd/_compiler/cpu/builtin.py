@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jrbd._compiler.cpu import engine, handler, target
+from jrbd._compiler.cpu.builtin_threads import define_threaded, thread_count
 from jrbd._compiler.cpu.ir import SCALARS, Code, Module
 from jrbd._compiler.cpu.launch import Launch
 from jrbd._compiler.graph import FLOATS, Unsupported
@@ -137,8 +138,11 @@ class _Writer:
             inputs[x] if isinstance(x, int) else code.load("ptr", self.object(x), _DATA, 8) for x in launch.operands
         ]
         results = [code.load("ptr", outputs[k], _DATA, 8) for k in launch.results]
+        entry = self.address(launch.handler)
+        if launch.is_long and (threads := thread_count()) > 1:
+            entry, operands = define_threaded(code.module, len(operands)), [*operands, entry, self.address(threads)]
         thread = self.python("ptr", "PyEval_SaveThread") if launch.is_long else None
-        failed = handler.call_without_xla(code, self.address(launch.handler), operands, results)
+        failed = handler.call_without_xla(code, entry, operands, results)
         if thread:
             self.python("void", "PyEval_RestoreThread", f"ptr {thread}")
         with code.when(failed, is_rare=True):
