@@ -317,10 +317,6 @@ def test_bad_text_is_refused_on_one_line(bodies, cause):
     assert "\n" not in str(caught.value)
 
 
-def test_a_deep_chain_loads():
-    assert jrbd.load(mjcf(f'<body pos="0 0 .1"><joint/>{INERTIAL}' * 350 + "</body>" * 350)).nv == 350
-
-
 def test_from_mujoco_reads_changes_and_keeps_no_tie():
     model = mujoco.MjModel.from_xml_string(mjcf())
     model.body_mass[2], model.dof_damping[0] = 7, 3

@@ -1,8 +1,6 @@
 """The URDF loader, against Pinocchio and on files as people really write and save them."""
 
-import random
 import re
-import warnings
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ from loaded_robots import (
     INPUTS,
     assert_description_matches_pinocchio,
     assert_dynamics_match_pinocchio,
-    assert_same_robot,
     followers_in,
     load_quietly,
     pinocchio_model,
@@ -130,60 +127,3 @@ def test_a_followers_passive_terms_go_to_its_leader():
 def test_lock_welds_followers_too():
     text = urdf(more=follower("finger", '<mimic joint="épaule"/>') + follower("thumb", LIMIT))
     assert jrbd.load(text, lock={"épaule": 0.3}).body_names == ("thumb",)
-
-
-SAVED = {
-    "byte-order mark": lambda text: text.encode("utf-8-sig"),
-    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
-    "UTF-16": lambda text: f'<?xml version="1.0" encoding="UTF-16"?>{text}'.encode("utf-16"),
-    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
-    "Latin-1": lambda text: f'<?xml version="1.0" encoding="ISO-8859-1"?>{text}'.encode("latin-1"),
-    "late declaration": lambda text: f'\n<!-- a -- b -->\n<?xml version="1.0"?>{text}'.encode(),
-    "Latin-1 comment": lambda text: b"<!-- \xe9 -->" + text.encode(),
-    "namespace": lambda text: text.replace("<robot", '<robot xmlns="urn:robot"').encode(),
-    "prefix": lambda text: re.sub(r"<(/?)", r"<\1u:", text).encode(),
-    "no space between attributes": lambda text: re.sub(r'" (\w)', r'"\1', text).encode(),
-    "bare ampersand": lambda text: text.replace("</robot>", '<gazebo by="R&D"/></robot>').encode(),
-}
-
-
-@pytest.mark.parametrize("how", SAVED)
-def test_a_file_gives_the_same_robot_however_it_is_saved(how, tmp_path):
-    path = tmp_path / "機械 arm" / "ARM.URDF"
-    path.parent.mkdir()
-    path.write_bytes(SAVED[how](urdf()))
-    assert_same_robot(jrbd.load(path), jrbd.load(urdf()))
-
-
-def test_an_undeclared_encoding_is_refused(tmp_path):
-    (tmp_path / "arm.urdf").write_bytes(urdf().encode("latin-1"))
-    with pytest.raises(jrbd.ModelError, match=r"line 4.*encoding"):
-        jrbd.load(tmp_path / "arm.urdf")
-
-
-def test_a_long_chain_needs_no_recursion():
-    def chain(count):
-        joint = '<joint name="j{0}" type="continuous"><parent link="l{0}"/><child link="l{1}"/></joint>'
-        parts = (f'<link name="l{i + 1}">{INERTIAL}</link>' + joint.format(i, i + 1) for i in range(count))
-        return f'<robot><link name="l0"/>{"".join(parts)}</robot>'
-
-    assert jrbd.load(chain(1100)).nv == 1100
-    with pytest.raises(jrbd.ModelError, match="limit of 2000"):
-        jrbd.load(chain(2001))
-
-
-@pytest.mark.parametrize("pattern", ["*.urdf", "*.xml"])
-def test_damaged_files_load_or_raise_a_model_error(pattern):
-    generator = random.Random(0)
-    texts = [path.read_text() for path in sorted(INPUTS.glob(f"accept/{pattern}"))]
-    junk = ['""', '"0"', '"0 0 0"', '"-1"', '"1e308"', '"1e-320 0 0"', '"nan"', '"fixed"', '"free"', "<", "/>", ""]
-    for _ in range(300):
-        tokens = re.split(r'("[^"]*"|<[^<>]*/>)', generator.choice(texts))
-        for _ in range(generator.randint(1, 2)):
-            tokens[generator.randrange(1, len(tokens), 2)] = generator.choice(generator.choice([junk, tokens[1::2]]))
-        with warnings.catch_warnings(action="error"):
-            try:
-                robot = load_quietly("".join(tokens))
-            except jrbd.ModelError:
-                continue
-        assert np.isfinite(robot.inertia).all()

@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> None:
         "Tree": _table(("joint", "type", "body", "mass (kg)"), list(_tree(robot))),
         "Coordinates and limits": _table(
             ("joint", "q", "v", "u", "lower", "upper", "velocity", "effort"),
-            [_coordinates(robot, joint) for joint in robot.joint_names],
+            list(_coordinates(robot)),
         ),
         "Frames": _table(("body", "frames"), _frames(robot)),
         "Keyframes": [name for name, _ in robot._tree.keyframes],
@@ -57,12 +57,15 @@ def _kind(joint: Joint, joints: Sequence[Joint]) -> str:
     return f"{joint.kind}, mimics {joint.multiplier:g} * {joints[joint.leader].name} {joint.offset:+g}"
 
 
-def _coordinates(robot: Robot, joint: str) -> tuple[str, ...]:
-    in_q, in_v = robot.q_slice(joint), robot.v_slice(joint)
-    inputs = np.flatnonzero((robot.actuated_indices >= in_v.start) & (robot.actuated_indices < in_v.stop))
-    in_u = _span(slice(inputs[0], inputs[-1] + 1)) if len(inputs) else "-"
-    limits = robot.lower[in_q], robot.upper[in_q], robot.velocity_limit[in_v], robot.effort_limit[in_v]
-    return joint, _span(in_q), _span(in_v), in_u, *(_numbers(x) if np.isfinite(x).any() else "-" for x in limits)
+def _coordinates(robot: Robot) -> Iterator[tuple[str, ...]]:
+    lower, upper, velocity, effort = robot.lower, robot.upper, robot.velocity_limit, robot.effort_limit
+    places = {dof: i for i, dof in enumerate(robot.actuated_indices.tolist())}
+    for joint in robot.joint_names:
+        in_q, in_v = robot.q_slice(joint), robot.v_slice(joint)
+        inputs = [places[dof] for dof in range(in_v.start, in_v.stop) if dof in places]
+        in_u = _span(slice(inputs[0], inputs[-1] + 1)) if inputs else "-"
+        limits = lower[in_q], upper[in_q], velocity[in_v], effort[in_v]
+        yield joint, _span(in_q), _span(in_v), in_u, *(_numbers(x) if np.isfinite(x).any() else "-" for x in limits)
 
 
 def _frames(robot: Robot) -> list[tuple[str, ...]]:

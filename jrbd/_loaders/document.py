@@ -8,10 +8,7 @@ from pathlib import Path
 from xml.parsers import expat
 
 from jrbd._errors import ModelError
-
-MAX_BYTES = 32 * 2**20
-MAX_ELEMENTS = 500_000
-MAX_DEPTH = 1000
+from jrbd._loaders.limits import MAX_BYTES, MAX_DEPTH, MAX_ELEMENTS, MAX_MARKS, check_count
 
 XACRO = re.compile(r"\$[{(]")
 RUN_XACRO = "is unexpanded xacro. Run `xacro` on the file first."
@@ -22,6 +19,7 @@ _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _ASIDES = re.compile(r"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)|<\?.*?(?:\?>|\Z)", re.DOTALL)
 _START_TAG = re.compile(r"<[\w:][^<>]*>")
 _VALUE = re.compile(r"""("[^"]*"|'[^']*')(?=(\w)?)""")
+_CRAMPED = re.compile(r"""["'][\w:]+\s*=""")
 _BARE_AMPERSAND = re.compile(r"&(?!#?\w{1,100};)")
 _ENCODING = re.compile(r"""<\?xml\s[^>]{0,200}?encoding\s*=\s*["']([\w.:-]+)["']""")
 
@@ -48,7 +46,7 @@ class Element:
 def parse_color(text: str, limit: float = 1.0) -> tuple[float, ...] | None:
     """The four numbers, from 0 to `limit`, that an `rgba` attribute holds. None if it holds anything else."""
     try:
-        color = tuple(map(float, text.split()))
+        color = tuple(map(float, text.split(maxsplit=4)))
     except ValueError:
         return None
     return color if len(color) == 4 and all(0 <= x <= limit for x in color) else None
@@ -88,7 +86,9 @@ def cleaned(text: str) -> str:
     """
     if len(text) > MAX_BYTES:
         raise ModelError(f"The text is larger than the limit of {MAX_BYTES >> 20} MiB.")
-    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    check_count("tags, comments and character references", text.count("<") + text.count("&"), MAX_MARKS)
+    # Old editors end a file with Ctrl+Z, and fixed buffers pad it with zeros.
+    text = text.lstrip("\ufeff").rstrip("\0\x1a \t\r\n").replace("\r\n", "\n").replace("\r", "\n")
     text = _ASIDES.sub(lambda m: "\n" * m[0].count("\n") if m[0].endswith(("-->", "?>")) else m[0], text)
     if bad := re.search("[\ud800-\udfff]", text):
         line = text.count("\n", 0, bad.start()) + 1
@@ -96,26 +96,41 @@ def cleaned(text: str) -> str:
             f"On line {line} there are bytes that are not valid in the file's encoding. "
             "Save it as UTF-8, or name its encoding in the XML declaration."
         )
-    text = _START_TAG.sub(lambda tag: _VALUE.sub(lambda value: value[1] + " " * bool(value[2]), tag[0]), text)
+    check_count("elements", text.count("<") - text.count("</"), MAX_ELEMENTS)
+    check_count("attributes", text.count("="), MAX_MARKS)
+    if _CRAMPED.search(text):
+        text = _START_TAG.sub(lambda tag: _VALUE.sub(lambda value: value[1] + " " * bool(value[2]), tag[0]), text)
     return _BARE_AMPERSAND.sub("&amp;", text)
 
 
 def parse(text: str) -> Element:
-    """The root element of `cleaned` text. Its namespace prefix is dropped throughout; others stay part of the tag."""
-    parser, open_elements, count, prefix = expat.ParserCreate(), [Element("", {}, 0)], 0, ""
+    """The root element of `cleaned` text. Prefixes of the root's namespace are dropped; others stay in the names."""
+    parser, open_elements = expat.ParserCreate(), [Element("", {}, 0)]
+    namespace, prefixes = None, set()
 
     def refuse(cause: str) -> None:
         raise ModelError(f"On line {parser.CurrentLineNumber}, {cause}.")
 
+    def local(name: str) -> str:
+        prefix, _, rest = name.rpartition(":")
+        return rest if prefix in prefixes else name
+
     def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal count, prefix
-        if count == 0:
-            prefix = tag[: tag.rfind(":") + 1]
-        if (count := count + 1) > MAX_ELEMENTS:
-            refuse(f"the number of elements passes the limit of {MAX_ELEMENTS}")
+        nonlocal namespace
+        if not prefixes:
+            prefix = tag.rpartition(":")[0]
+            prefixes.add(prefix)
+            namespace = attributes.get(f"xmlns:{prefix}".rstrip(":"))
+        # Many files give xacro's address as their default namespace too.
+        if namespace and "xacro" not in namespace:
+            prefixes.update(key[6:] for key, value in attributes.items() if key[:6] == "xmlns:" and value == namespace)
+            prefixes.discard("xacro")
+        own = {local(key): value for key, value in attributes.items()}
+        if len(own) < len(attributes):
+            refuse(f"<{tag}> has an attribute twice, under two prefixes of one namespace")
         if len(open_elements) > MAX_DEPTH:
             refuse(f"elements are nested deeper than the limit of {MAX_DEPTH}")
-        element = Element(tag.removeprefix(prefix), attributes, parser.CurrentLineNumber)
+        element = Element(local(tag), own, parser.CurrentLineNumber)
         open_elements[-1].children.append(element)
         open_elements.append(element)
 
@@ -125,7 +140,8 @@ def parse(text: str) -> Element:
     parser.EntityDeclHandler = lambda name, *_: refuse(f"the entity {name!r} is declared; entities are not expanded")
     parser.AttlistDeclHandler = lambda name, *_: refuse(f"attributes of <{name}> are declared; a DTD is not applied")
     try:
-        parser.Parse(text, True)
+        # Unless a file stands alone, an unknown entity may be its DTD's, and the parser drops it without a word.
+        parser.Parse('<?xml version="1.0" standalone="yes"?>' + text, True)
     except expat.ExpatError as error:
         inside = f", inside the <{open_elements[-1].tag}> of line {open_elements[-1].line}" if open_elements[1:] else ""
         raise ModelError(f"Malformed XML on line {error.lineno}{inside}: {expat.ErrorString(error.code)}.") from None

@@ -96,7 +96,7 @@ def opened(source: str | os.PathLike[str]) -> Iterator[tuple[Element, Path | Non
     if not isinstance(source, str | os.PathLike):
         raise Error(f"`source` is a {type(source).__name__}, expected a path or XML text.")
     is_text = isinstance(source, str) and (source.lstrip("\ufeff \t\r\n")[:1] in ("<", "") or "\n" in source)
-    path = None if is_text else Path(source).expanduser()
+    path = None if is_text else Path(os.path.expanduser(source))
     label = "XML text" if path is None else str(path)
     with _naming(label):
         yield parse(cleaned(str(source) if path is None else read_text(path))), path, label

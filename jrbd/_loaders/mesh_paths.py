@@ -23,6 +23,19 @@ def checked_folders(mesh_paths: Any) -> list[Path]:
     return paths
 
 
+def on_disk(name: str) -> str:
+    """The path that a description means by `name`: its bytes are UTF-8 in any locale, as in MuJoCo and ROS."""
+    return os.fsdecode(name.encode())
+
+
+def asset_path(asset: Any) -> str:
+    """The file of a mesh or height field in a `mujoco.MjSpec`."""
+    try:
+        return on_disk(asset.file)
+    except UnicodeDecodeError as error:  # A folder's name is not UTF-8.
+        return os.fsdecode(error.object)
+
+
 def in_folders(name: str, folders: Sequence[Path]) -> str | None:
     """The file under one of `folders` that the longest ending of the path `name` leads to."""
     parts = [part for part in re.split(r"[/\\]", name) if part][-20:]
@@ -31,7 +44,7 @@ def in_folders(name: str, folders: Sequence[Path]) -> str | None:
 
 def find_mesh(name: str, directory: Path, folders: Sequence[Path]) -> str:
     """The file that a URDF in `directory` means by `name`. If there is none, what to report as missing."""
-    name = name.strip().replace("\\", "/").removeprefix("file://")
+    name = on_disk(name).strip().replace("\\", "/").removeprefix("file://")
     if address := _PACKAGE.fullmatch(name):
         package, rest = address.groups()
         return (

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import locale
 import os
 import threading
 import warnings
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jrbd._errors import ModelError
+from jrbd._loaders.mesh_paths import asset_path
 from jrbd._loaders.mjcf_source import Source
 from jrbd._loaders.mjcf_visuals import Look, mesh_asset
 from jrbd._model.assembly import check_joint_count
@@ -18,7 +20,7 @@ from jrbd._model.builder import inertia_fault
 
 # MuJoCo refuses a moving body without mass. Such bodies are given a trace of it, which is then taken away.
 _TRACE = 1e-14
-_QUIET_LOCK = threading.Lock()
+_SETTINGS_LOCK = threading.Lock()
 
 
 class Compiled(NamedTuple):
@@ -58,8 +60,8 @@ def compile_height_fields(source: Source) -> Any:
             return None
         _flatten([field for field in spec.hfields if field.name not in used])
         for field in spec.hfields:
-            if field.file and not os.path.isfile(field.file):
-                raise ModelError(f"Height field {field.name!r}: there is no file {field.file}.")
+            if (file := asset_path(field)) and not os.path.isfile(file):
+                raise ModelError(f"Height field {field.name!r}: there is no file {file}.")
         for geom in spec.geoms:
             geom.mass = 0  # So that no mesh is needed.
         _drop_meshes(spec, False)
@@ -77,7 +79,7 @@ def _specification(source: Source) -> Iterator[Any]:
     """The source as a `mujoco.MjSpec`. Within the block, MuJoCo's errors become `ModelError`s."""
     mujoco = mujoco_module()
     try:
-        with _quiet():
+        with _SETTINGS_LOCK, _quiet(), _decimal_point():
             spec = mujoco.MjSpec.from_string(source.text, include=source.models or None)
             check_joint_count(len(spec.joints))
             yield spec
@@ -91,13 +93,27 @@ def _specification(source: Source) -> Iterator[Any]:
 def _quiet() -> Iterator[None]:
     """Drops MuJoCo's advice on its own simulation, which it would print and write to a file in the working folder."""
     mujoco = mujoco_module()
-    with _QUIET_LOCK, warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         handler = mujoco.get_mju_user_warning()
         mujoco.set_mju_user_warning(lambda _: None)
         try:
             yield
         finally:
             mujoco.set_mju_user_warning(handler)
+
+
+@contextlib.contextmanager
+def _decimal_point() -> Iterator[None]:
+    """In a locale with a decimal comma, MuJoCo would cut the numbers in a mesh file off at their point."""
+    if locale.localeconv()["decimal_point"] == ".":
+        yield
+        return
+    chosen = locale.setlocale(locale.LC_NUMERIC)
+    locale.setlocale(locale.LC_NUMERIC, "C")
+    try:
+        yield
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, chosen)
 
 
 def _numbered_looks(spec: Any, source: Source) -> list[Look]:
@@ -194,7 +210,7 @@ def _drop_meshes(spec: Any, floating: bool) -> list[Any]:
         for geom in body.geoms:
             if geom.meshname not in meshes or not geom.meshname:
                 continue  # MuJoCo names an unknown mesh in its own error.
-            file, gives_mass = meshes[geom.meshname].file, not is_world and _gives_mass(geom, body)
+            file, gives_mass = asset_path(meshes[geom.meshname]), not is_world and _gives_mass(geom, body)
             if gives_mass and file and not os.path.isfile(file):
                 missing.setdefault(geom.meshname, f"{_label(body)} takes its mass from mesh {geom.meshname!r} ({file})")
                 refuse |= counts
@@ -209,7 +225,7 @@ def _drop_meshes(spec: Any, floating: bool) -> list[Any]:
         listed = ". ".join(list(missing.values())[:20])
         raise ValueError(f"Meshes are missing. {listed}. Supply the files, or give the bodies an <inertial>")
     for site in spec.sites:
-        if getattr(site, "meshname", "") in meshes.keys() - {""}:
+        if (name := getattr(site, "meshname", "")) and name in meshes:
             site.type, site.meshname = mujoco.mjtGeom.mjGEOM_SPHERE, ""
     for mesh in list(spec.meshes):
         if mesh.name not in needed:

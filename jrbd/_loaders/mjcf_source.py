@@ -3,7 +3,6 @@
 MuJoCo could open the files itself, but it reads only UTF-8, has no limits on size, and needs every texture.
 """
 
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -11,14 +10,11 @@ from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from jrbd._errors import ModelError
-from jrbd._loaders.document import MAX_BYTES, MAX_DEPTH, RUN_XACRO, XACRO, Element, cleaned, parse, read_text
-from jrbd._loaders.mesh_paths import in_folders
+from jrbd._loaders.document import RUN_XACRO, XACRO, Element, cleaned, parse, read_text
+from jrbd._loaders.limits import MAX_BYTES, MAX_COPIES, MAX_ELEMENTS, MAX_FILE_DEPTH, MAX_FILES, check_count
+from jrbd._loaders.mesh_paths import in_folders, on_disk
 from jrbd._loaders.mjcf_materials import Color, number_materials
-
-MAX_FILES = 1000
-MAX_FILE_DEPTH = 50
-MAX_COPIES = 20_000
-"""The most elements that `<replicate>`, `<attach>`, `<composite>` and `<flexcomp>` may add."""
+from jrbd._loaders.mjcf_size import Size, checked_size
 
 _IGNORED = {"camera", "contact", "custom", "light", "material", "sensor", "size", "skin", "texture", "visual"}
 _DROPPED = re.compile(r"material|meshdir|assetdir|texturedir|strippath|xmlns|.*:.*")
@@ -46,7 +42,8 @@ class Source:
         # No two models use the same line, so that a line in one of MuJoCo's messages tells the file too.
         self._places: list[str] = []
         self._paths: dict[Element, Path] = {}
-        self._files = self._bytes = self._copies = 0
+        self._files = self._bytes = 0
+        self._copies = 0
         directory = Path.cwd() if path is None else path.absolute().parent
         self.text, _ = self._model(root, directory, () if path is None else (path.resolve(),))
         self.faulty_colors = [self._place(element) for element in self._miscolored]
@@ -67,8 +64,8 @@ class Source:
         name = f" {element.attributes['name']!r}" if "name" in element.attributes else ""
         return ModelError(f"<{element.tag}>{name} on {self._place(element)}: {cause}")
 
-    def _model(self, root: Element, directory: Path, callers: tuple[Path, ...]) -> tuple[str, int]:
-        """A whole model's text, and the number of its elements once copies are made."""
+    def _model(self, root: Element, directory: Path, callers: tuple[Path, ...]) -> tuple[bytes, Size]:
+        """A whole model's text, and its size."""
         self._include(root, directory, callers)
         number_materials(root, self.colors, self._miscolored)
         self._prune(root)
@@ -81,8 +78,10 @@ class Source:
             name = element.attributes.get("name", attached.attributes.get("model", "MuJoCo Model"))
             text, sizes[name] = self._model(attached, path.parent, (*callers, path.resolve()))
             element.attributes["file"] = f"model_{len(self.models)}.xml"
-            self.models[element.attributes["file"]] = text.encode()
-        size = self._count(root, sizes)
+            self.models[element.attributes["file"]] = text
+        size = checked_size(root, sizes, self._error)
+        self._copies += size["copies"]
+        check_count("copied elements", self._copies, MAX_COPIES)
         return self._write(root), size
 
     def _find(self, element: Element, name: str, directory: Path) -> Path:
@@ -95,7 +94,7 @@ class Source:
         """The file that an element names, and its root."""
         if not element.attributes.get("file"):
             raise self._error(element, "`file` is missing or empty.")
-        path = self._find(element, element.attributes["file"], directory)
+        path = self._find(element, on_disk(element.attributes["file"]), directory)
         if not os.path.isfile(path):
             raise self._error(element, f"there is no file {path}.")
         if path.resolve() in callers:
@@ -109,6 +108,7 @@ class Source:
         except (ModelError, OSError) as error:
             raise self._error(element, f"{path}: {error}") from None
         self._paths |= dict.fromkeys(root.walk(), path)
+        check_count("elements in included files", len(self._paths), MAX_ELEMENTS)
         return path, root
 
     def _include(self, root: Element, directory: Path, callers: tuple[Path, ...]) -> None:
@@ -151,35 +151,19 @@ class Source:
         for compiler in root.all("compiler"):
             folder = compiler.attributes.get("meshdir", compiler.attributes.get("assetdir", folder))
             strip = compiler.attributes.get("strippath", str(strip).lower()) == "true"
+        folder = on_disk(folder)
         for element in root.walk():
             if element.tag in ("mesh", "hfield", "flexcomp") and (name := element.attributes.get("file")):
-                name = re.split(r"[/\\]", name)[-1] if strip else name
+                name = on_disk(re.split(r"[/\\]", name)[-1] if strip else name)
                 paths = [self._find(element, each, directory) for each in (os.path.join(folder, name), name)]
                 is_beside_include = element in self._paths and not os.path.isfile(paths[0]) and os.path.isfile(paths[1])
                 path = paths[is_beside_include]
                 path = os.path.join(os.path.realpath(path.parent), path.name)
                 found = None if os.path.isfile(path) else in_folders(os.path.join(folder, name), self._mesh_folders)
-                element.attributes["file"] = found or path
+                # MuJoCo opens the bytes that it is given, whatever the locale. `_write` turns this back into them.
+                element.attributes["file"] = os.fsencode(found or path).decode("utf-8", "surrogateescape")
 
-    def _count(self, root: Element, attached: dict[str, int]) -> int:
-        """The number of elements once copies are made. Refuses a small file that stands for a huge model."""
-        size, pending = 0, [(root, 1, 0)]
-        while pending:
-            element, copies, depth = pending.pop()
-            if element.tag in ("replicate", "composite", "flexcomp"):
-                counts = re.findall(r"\d{1,18}", element.attributes.get("count", ""))[:3]
-                copies *= math.prod(max(int(count), 1) for count in counts)
-            elif element.tag == "attach":
-                copies *= attached.get(element.attributes.get("model", ""), 1)
-            size, self._copies = size + copies, self._copies + copies - 1
-            if self._copies > MAX_COPIES:
-                raise self._error(element, f"the number of copied elements passes the limit of {MAX_COPIES}.")
-            if depth > MAX_DEPTH:
-                raise self._error(element, f"elements are nested deeper than the limit of {MAX_DEPTH}.")
-            pending += [(child, copies, depth + 1) for child in element.children]
-        return size
-
-    def _write(self, root: Element) -> str:
+    def _write(self, root: Element) -> bytes:
         parts = ["\n" * len(self._places)]
         pending: list[Element | str] = [root]
         while pending:
@@ -192,4 +176,4 @@ class Source:
             self._places.append(self._place(element))
             if element.children:
                 pending += [f"</{element.tag}>", *reversed(element.children)]
-        return "".join(parts)
+        return "".join(parts).encode("utf-8", "surrogateescape")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jrbd._errors import ModelError
+from jrbd._loaders.mesh_paths import asset_path
 from jrbd._model.builder import Builder
 from jrbd._model.poses import quaternion_rotation
 
@@ -42,8 +43,8 @@ class Look(NamedTuple):
 
 def mesh_asset(mesh: Any) -> MeshAsset:
     """Copies a `mujoco.MjsMesh`."""
-    options: dict[str, Any] = {"size": mesh.scale.copy(), "file": mesh.file}
-    if not mesh.file:
+    options: dict[str, Any] = {"size": mesh.scale.copy(), "file": asset_path(mesh)}
+    if not options["file"]:
         vertices, faces = np.fromiter(mesh.uservert, float), np.fromiter(mesh.userface, int)
         rows = (x.reshape(-1, 3) if len(x) % 3 == 0 else x for x in (vertices, faces))
         options = {"size": options["size"], **dict(zip(("vertices", "faces"), rows))}

@@ -7,8 +7,10 @@ import numpy as np
 
 from jrbd._errors import ModelError, unknown_name
 from jrbd._loaders.document import RUN_XACRO, Element
+from jrbd._loaders.limits import MAX_LINKS, MAX_SHAPES, check_count
 from jrbd._loaders.urdf_node import ATTRIBUTES, CHILDREN, Node
 from jrbd._loaders.urdf_visuals import add_visuals
+from jrbd._model.assembly import check_joint_count
 from jrbd._model.builder import Builder
 from jrbd._model.description import ONE_COORDINATE, Findings
 from jrbd.spatial._conventions import Convention
@@ -20,6 +22,7 @@ _MOMENTS = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 
 def read_urdf(root: Element, convention: Convention, mimic: bool, find_mesh: Callable[[str], str]) -> Builder:
     """A builder that holds the `<robot>`, with its joints in the order of the convention's library."""
+    _check_size(root)
     builder = Builder(root.attributes.get("name") or "robot")
     findings = builder._description.findings
     Node(root, ("robot", builder._description.name), findings)
@@ -42,6 +45,14 @@ def read_urdf(root: Element, convention: Convention, mimic: bool, find_mesh: Cal
     fixed = {name for name, joint in entries.items() if joint.kind == "fixed"}
     findings.add("mimic of a fixed joint, held at its offset", *(j.name for j in entries.values() if j.mimic in fixed))
     return builder
+
+
+def _check_size(root: Element) -> None:
+    links, joints = root.all("link"), root.all("joint")
+    check_joint_count(sum(joint.attributes.get("type") != "fixed" for joint in joints))
+    check_count("links", len(links), MAX_LINKS)
+    check_count("joints", len(joints), MAX_LINKS)
+    check_count("visuals", sum(len(link.all("visual")) for link in links), MAX_SHAPES)
 
 
 def _refuse_xacro(root: Element) -> None:

@@ -1,6 +1,7 @@
 """Reads the values of a URDF's elements, with errors that say where they are."""
 
 import difflib
+import functools
 import math
 import re
 from typing import Any
@@ -13,6 +14,7 @@ from jrbd._model.description import Findings
 from jrbd._model.poses import quaternion_rotation, rpy_rotation
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_MOST_COUNTED = 100
 CHILDREN = {
     "robot": ("link", "joint"),
     "link": ("inertial",),
@@ -28,6 +30,14 @@ ATTRIBUTES = {
 }
 
 
+@functools.lru_cache(maxsize=1024)
+def _meant(name: str, known: tuple[str, ...]) -> str | None:
+    """The known name of which `name` looks like a slip."""
+    if ":" in name or len(name) > 1.5 * max(map(len, known)):
+        return None
+    return next(iter(difflib.get_close_matches(name.lower(), known, 1, 0.66 if len(name) == 3 else 0.8)), None)
+
+
 class Node:
     """An element, which may be absent, whose errors name the link or joint that it belongs to."""
 
@@ -40,9 +50,8 @@ class Node:
         ):
             # Other tools' additions are ignored, but a slip of the pen would lose a value without a word.
             for name in names:
-                if known and name not in known and ":" not in name and len(name) < 20:
-                    for meant in difflib.get_close_matches(name.lower(), known, 1, 0.66 if len(name) == 3 else 0.8):
-                        findings.add(f"{name!r} in <{tag}> is ignored (is {meant!r} meant?)", owner[1])
+                if known and name not in known and (meant := _meant(name, known)):
+                    findings.add(f"{name!r} in <{tag}> is ignored (is {meant!r} meant?)", owner[1])
 
     def __bool__(self) -> bool:
         return bool(self.element.tag)
@@ -75,13 +84,14 @@ class Node:
         if attribute not in self and default is not None:
             return np.full(size, default, float)
         text = self.text(attribute)
-        words, quoted = text.split(), f'{attribute}="{text[:200]}"'
-        for word in words:
+        words, quoted = text.split(maxsplit=_MOST_COUNTED), f'{attribute}="{text[:200]}"'
+        for word in words[:_MOST_COUNTED]:
             if not _NUMBER.fullmatch(word) or not math.isfinite(float(word)):
                 hint = " Use a point for decimals, and spaces between numbers." if "," in word else ""
                 raise self.error(f"in {quoted}, {word[:50]!r} is not a finite number.{hint}")
         if len(words) != size:
-            raise self.error(f"{quoted} holds {len(words)} numbers, expected {size}.")
+            count = len(words) if len(words) <= _MOST_COUNTED else f"over {_MOST_COUNTED}"
+            raise self.error(f"{quoted} holds {count} numbers, expected {size}.")
         return np.array([float(word) for word in words])
 
     def number(self, attribute: str, default: float | None = None) -> float:

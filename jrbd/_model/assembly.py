@@ -26,6 +26,8 @@ from jrbd.spatial._conventions import Convention
 
 MAX_JOINTS = 2000
 """The most moving joints that a robot may have."""
+MAX_DOFS = 3000
+"""The most degrees of freedom, those of locked joints and followers included."""
 
 
 class _Place(NamedTuple):
@@ -52,6 +54,8 @@ def assemble(
         chains[next(iter(chains))] = [root_joint]
     entries = {joint.name: joint for chain in chains.values() for joint in chain}
     check_joint_count(sum(joint.kind != "fixed" for joint in entries.values()))
+    if (dofs := sum(sizes(joint.kind)[1] for joint in entries.values())) > MAX_DOFS:
+        raise ModelError(f"There are {dofs} degrees of freedom, more than the limit of {MAX_DOFS}.")
     welded, following = locked_positions(entries, lock, convention), {}
     if mimic:
         following, still = resolve_followers(entries, welded)

@@ -1,6 +1,7 @@
 """A robot as a `Builder` collects it: every value checked, but the parts not yet joined."""
 
 import dataclasses
+import functools
 import warnings
 from typing import Any, NamedTuple
 
@@ -86,6 +87,7 @@ class Description:
     findings: Findings = dataclasses.field(default_factory=Findings)
 
 
+@functools.cache
 def sizes(kind: str) -> tuple[int, int]:
     """The number of a joint's coordinates and of its degrees of freedom."""
     types = () if kind == "fixed" else elementary_joints(kind, "pinocchio")

@@ -1,0 +1,31 @@
+"""How large a description may be: far beyond real robots, and checked before the work that each limit bounds."""
+
+from jrbd._errors import ModelError
+
+MAX_BYTES = 32 * 2**20
+MAX_ELEMENTS = 200_000
+MAX_MARKS = 1_000_000
+"""The most attributes in a file, and the most of the characters `<` and `&`."""
+MAX_DEPTH = 1000
+
+MAX_LINKS = 5000
+MAX_SHAPES = 10_000
+"""The most visuals of a URDF, or geoms and sites of an MJCF."""
+
+MAX_FILES = 1000
+MAX_FILE_DEPTH = 50
+MAX_COPIES = 10_000
+"""The most elements that `<replicate>`, `<attach>`, `<composite>` and `<flexcomp>` may add."""
+MAX_MJCF_DEPTH = 498
+"""MuJoCo's parser goes no deeper."""
+MAX_OTHERS = 10_000
+"""The most keyframes of an MJCF, and the most other elements that are not bodies, joints, geoms or sites."""
+MAX_SAMPLES = 20_000_000
+"""The most numbers that an MJCF's height fields, built-in meshes and actuator states may ask for."""
+MAX_KEY_POSITIONS = 200_000
+"""The most keyframes times joints."""
+
+
+def check_count(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ModelError(f"There are {count} {what}, more than the limit of {limit}.")
