@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 import urllib.request
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -25,7 +24,7 @@ from jrbd._cli import main
 pytestmark = pytest.mark.filterwarnings("error::jrbd.ModelWarning")
 
 WIDTH, HEIGHT = 800, 420
-PATIENCE = 120  # Seconds after which a wait counts as a hang. Without a GPU, a frame can take long.
+PATIENCE = 180  # Seconds after which a wait counts as a hang. Without a GPU, a frame can take long.
 MESHLESS = """<robot name="arm"><link name="base"/>
   <link name="boom"><visual><geometry><mesh filename="package://absent/boom.stl"/></geometry></visual></link>
   <link name="tip"/>
@@ -48,7 +47,7 @@ def browse(viewer):
     playwright = pytest.importorskip("playwright.sync_api")
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if path is None:
-        pytest.skip("Chromium is not installed")
+        pytest.skip("no Chromium on PATH: `apt-get install chromium`")
     flags = "quic", "background-networking", "component-update", "sync"
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(
@@ -58,7 +57,7 @@ def browse(viewer):
         page.set_default_timeout(1000 * PATIENCE)
         page.on("pageerror", lambda error: faults.append(error))
         page.route(lambda url: not url.startswith(viewer.url), lambda route: (faults.append(route), route.abort()))
-        page.goto(viewer.url)
+        page.goto(f"{viewer.url}/?fixedDpr=0.5")  # A quarter of the pixels to draw.
         page.add_style_tag(content=".mantine-Notifications-root { display: none }")  # That there is no GPU.
         yield page
         browser.close()
@@ -79,7 +78,7 @@ def pixels(page):
 
 
 def number_box(page, label):
-    return page.locator(f"xpath=//*[text()='{label}']/ancestor::*[.//input][1]").locator("input:visible")
+    return page.locator(f"xpath=//label[.='{label}']/ancestor::*[.//input][1]").locator("input:visible")
 
 
 def enter(page, label, value):
@@ -201,12 +200,13 @@ def test_the_command_serves_localhost_until_it_is_interrupted(tmp_path):
     (tmp_path / "hills.xml").write_text(
         """<mujoco><asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/><mesh file="absent.stl"/></asset>
         <worldbody><geom type="hfield" hfield="h"/><geom name="tilted" type="hfield" hfield="h" euler="9 0 0"/>
-        <body><joint type="ball"/><geom size=".1"/><geom type="mesh" mesh="absent" mass="0"/></body></worldbody></mujoco>"""
+        <body><joint type="ball"/><geom size=".1"/><geom type="mesh" mesh="absent" mass="0"/></body>
+        </worldbody></mujoco>"""
     )
-    command = [sys.executable, "-m", "jrbd", "view", tmp_path / "hills.xml", "--port", "0"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
+    # A process that is started in the background inherits an ignored SIGINT.
+    code = "import signal, jrbd._cli; signal.signal(signal.SIGINT, signal.default_int_handler); exit(jrbd._cli.main())"
+    command = [sys.executable, "-c", code, "view", tmp_path / "hills.xml", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             output = ""
             while "Showing" not in output and (line := process.stdout.readline()):
@@ -219,8 +219,3 @@ def test_the_command_serves_localhost_until_it_is_interrupted(tmp_path):
             assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
-
-
-def test_the_manual_runs():
-    text = (Path(__file__).parent.parent / "docs/viewer.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})

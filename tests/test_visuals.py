@@ -91,7 +91,8 @@ MJCF = """<mujoco><compiler meshdir="parts" {compiler}/>
       <geom name="heavy" type="mesh" mesh="odd" pos=".1 0 0" euler="0 40 0" class="painted"/>
       <geom name="rod" type="capsule" fromto="0 0 0 .1 .2 .3" size=".05" material="blue" priority="7"/>
       <geom name="hidden" size="1" group="3"/><geom name="clear" size="1" rgba="1 1 1 0"/>
-      <body name="lower" pos="1 0 0"><joint type="ball" pos="0 .1 0"/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>
+      <body name="lower" pos="1 0 0"><joint type="ball" pos="0 .1 0"/>
+        <inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>
         <frame euler="0 0 70" pos="0 0 .2"><geom name="light" type="mesh" mesh="odd" euler="50 0 0"/></frame>
         <geom name="plain" type="mesh" mesh="plain" class="painted" rgba="0 1 0 1"/>
         <geom name="binary" type="mesh" mesh="binary"/><geom name="cad" type="mesh" mesh="cad"/>
