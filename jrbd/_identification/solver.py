@@ -105,7 +105,7 @@ def _block_factor(local: Sequence[_Expansion], size: int) -> np.ndarray:
     for each in local:
         down, across = each.places[:, :, None], np.pad(each.places, [(0, 0), (0, 1)], constant_values=size)[:, None]
         stacked = np.concatenate([R[down, across], np.dstack([each.rows, each.residual])], 1)
-        R[down, across] = np.linalg.qr(stacked, mode="r")[:, : down.shape[1]]
+        R[down, across] = np.linalg.qr(stacked, mode="r")[:, : down.shape[1]]  # pyright: ignore
     return R
 
 
