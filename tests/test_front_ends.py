@@ -19,6 +19,7 @@ from public_calls import COMPILERS, FUNCTIONS, ON_DEVICE, ON_HOST, SMALL, argume
 import jrbd
 import jrbd.numpy as jn
 import jrbd.torch as jt
+from jrbd._compiler.cpu import launch
 
 ROOT = Path(__file__).parents[1]
 ROBOT = jrbd.robots.cartpole()
@@ -116,6 +117,25 @@ def test_large_arrays_of_any_layout(module):
     captured = module.capture(module.crba, ROBOT, convert(layouts[0]))
     results = [[f(ROBOT, convert(q)) for f in (module.crba, captured)] for q in layouts]
     assert_same(results, [[jrbd.crba(ROBOT, q)] * 2 for q in layouts], type(convert(block)))
+
+
+def test_large_numpy_batches_keep_every_argument_live(monkeypatch):
+    monkeypatch.setattr(launch, "_LARGEST_BATCH", np.inf, raising=False)
+    q, v = np.random.default_rng(0).normal(size=(2, 5001, 2))
+    for robot, dt, method in [
+        (ROBOT, 0.1, "euler"),
+        (ROBOT.replace(gravity=1), 0.2, "euler"),
+        (ROBOT, 0.1, "midpoint"),
+    ]:
+        with jax.enable_x64(False):
+            actual = jn.integrator(robot, q, v[::-1], v[0], dt, method=method)
+        assert_same(actual, jrbd.integrator(robot, q, v[::-1], v[0], dt, method=method))
+    for frame in ("cart", "tip"):
+        assert_same(jn.kinematics(ROBOT, q).world_transform(frame), jrbd.kinematics(ROBOT, q).world_transform(frame))
+        assert_same(jn.frame_jacobian(ROBOT, q, frame), jrbd.frame_jacobian(ROBOT, q, frame))
+    assert_same(jn.normalize(ROBOT, q), q)
+    with pytest.raises(jrbd.Error, match=r"`v` has shape \(5001, 1\)"):
+        jn.rnea(ROBOT, q, v[:, :1])
 
 
 @pytest.mark.parametrize("batch", [1, 5000])

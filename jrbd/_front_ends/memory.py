@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 _ALIGNMENT = 64
-_LARGE_BYTES = 2**16  # Below this, a copy costs less than avoiding it.
+LARGE_BYTES = 2**16  # Below this, a copy costs less than avoiding it.
 
 
 def for_jax(x: Any) -> Any:
     """The array, laid out so that XLA reads it in place. XLA's own copy waits for another thread, and takes longer."""
-    if type(x) is not np.ndarray or x.nbytes < _LARGE_BYTES or x.dtype.kind != "f":
+    if type(x) is not np.ndarray or x.nbytes < LARGE_BYTES or x.dtype.kind != "f":
         return x
     if x.flags.c_contiguous and not x.ctypes.data % _ALIGNMENT:
         return x
@@ -25,7 +25,7 @@ def for_jax(x: Any) -> Any:
 def from_jax(y: jax.Array) -> np.ndarray:
     """A writable array, to which a result that nobody else holds gives up its memory if it is large."""
     view = np.asarray(y)
-    if view.nbytes < _LARGE_BYTES or view.dtype.kind != "f":
+    if view.nbytes < LARGE_BYTES or view.dtype.kind != "f":
         return view.copy()
     interface = view.__array_interface__
     interface["data"] = interface["data"][0], False  # No longer read-only.

@@ -47,7 +47,7 @@ def _recast_all(tree: Any, classes: dict[type, type]) -> Any:
     )
 
 
-def is_argument(cls: type) -> bool:
+def is_argument(cls: Any) -> bool:
     """Whether functions take this class as a pytree of batchable arrays, as they take `Robot` and `Target`."""
     return hasattr(cls, "_core_shapes")
 
