@@ -57,7 +57,7 @@ def too_large():
         "dofs": (urdf_chain(501, "floating"), "3006 degrees of freedom"),
         "links": (urdf_chain(5000, "fixed"), "5001 links"),
         "visuals": (f'<robot><link name="a">{visual * 10_001}</link></robot>', "10001 visuals"),
-        "MJCF depth": (mjcf_chain(496), "deeper than MuJoCo's limit"),
+        "MJCF depth": (mjcf_chain(497), "deeper than MuJoCo's limit"),
         "MJCF joints": (mjcf(free * 2001), "moving joints passes the limit of 2000"),
         "bodies": (mjcf("<body/>" * 5001), "bodies passes"),
         "geoms": (mjcf('<geom size="1"/>' * 10_001), "geoms and sites passes"),
@@ -113,7 +113,7 @@ def shallow_stack():
         sys.setrecursionlimit(limit)
 
 
-@pytest.mark.parametrize(("chain", "count"), [(urdf_chain, 350), (mjcf_chain, 350), (mjcf_chain, 495)])
+@pytest.mark.parametrize(("chain", "count"), [(urdf_chain, 350), (mjcf_chain, 350), (mjcf_chain, 496)])
 def test_a_long_chain_needs_no_recursion(chain, count, tmp_path, capsys):
     jrbd.load(chain(1))  # Imports go deep.
     (path := tmp_path / "chain.xml").write_text(chain(count))

@@ -16,7 +16,7 @@ MAX_FILES = 1000
 MAX_FILE_DEPTH = 50
 MAX_COPIES = 10_000
 """The most elements that `<replicate>`, `<attach>`, `<composite>` and `<flexcomp>` may add."""
-MAX_MJCF_DEPTH = 498
+MAX_MJCF_DEPTH = 499
 """MuJoCo's parser goes no deeper."""
 MAX_OTHERS = 10_000
 """The most keyframes of an MJCF, and the most other elements that are not bodies, joints, geoms or sites."""

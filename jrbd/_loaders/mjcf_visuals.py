@@ -55,7 +55,7 @@ def mesh_asset(mesh: Any) -> MeshAsset:
 def add_visuals(builder: Builder, model: Any, looks: Sequence[Look] | None, bodies: list[str]) -> None:
     """Adds the geoms that MuJoCo shows by default, less height fields. Without `looks`, the model tells all."""
     description = builder._description
-    for g in np.flatnonzero(model.geom_group <= _LAST_SHOWN_GROUP):
+    for g in np.flatnonzero(model.geom_group <= _LAST_SHOWN_GROUP).tolist():
         look = _own_look(model, g) if looks is None else looks[g]
         color = model.geom_rgba[g]
         if look.material is not None and tuple(color) == _DEFAULT_COLOR:

@@ -47,7 +47,7 @@ def configurations(name: str, robot: Robot, value: ArrayLike, rank: int) -> np.n
 
 def frame_poses(robot: Robot, q: np.ndarray, frames: list[str]) -> np.ndarray:
     """Positions and wxyz quaternions, as viser takes them."""
-    poses = np.asarray(fk_batched(robot, q, frames), float)
+    poses = np.asarray(fk_batched(robot, q, frames), float)  # pyright: ignore[reportArgumentType]
     return poses if robot.convention == "mujoco" else poses[:, [0, 1, 2, 6, 3, 4, 5]]
 
 

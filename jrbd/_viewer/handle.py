@@ -74,7 +74,7 @@ class Handle:
         robot, rotation = self._figure.robot, quaternion_rotation(np.roll(pose[3:], -1)) if turns else None
         target = Target(frame, np.array(pose[:3]), rotation)
         # A restart would make the robot jump to another branch in the middle of a drag.
-        return inverse_kinematics(robot, target, self._figure.q, joints=_driven(robot), restarts=0)
+        return inverse_kinematics(robot, target, self._figure.q, joints=_driven(robot), restarts=0)  # pyright: ignore
 
     def _drag(self, event: Any) -> None:
         # Events come faster than they are solved, and in any order. Each reads where the handle is by now.

@@ -22,7 +22,7 @@ def skeleton(robot: Robot) -> list[tuple[str, Surface]]:
         if frame.body != WORLD:
             ends[frame.body].append(position)
     longest = max((np.linalg.norm(end) for body in range(robot.nb) for end in ends[body]), default=0)
-    radius = 0.04 * (longest or 0.25)
+    radius = 0.04 * float(longest or 0.25)
 
     parts, ball = [], primitive("sphere", [1.8 * radius])._replace(color=_JOINT)
     for body, points in ends.items():
