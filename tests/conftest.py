@@ -1,7 +1,10 @@
+import os
+
 import jax
 import pytest
 
 jax.config.update("jax_enable_x64", True)
+os.environ["JRBD_CACHE_DIR"] = "off"
 
 
 @pytest.fixture(params=["fixed", "floating", "mujoco", "mimic"])

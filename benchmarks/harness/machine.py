@@ -38,6 +38,7 @@ def configure_jax() -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["JRBD_CACHE_DIR"] = "off"
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any, cores: int = 1) -> Any:

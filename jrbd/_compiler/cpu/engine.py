@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import llvmlite.binding as llvm
 
+from jrbd._compiler.cpu.cache import cached
 from jrbd._compiler.cpu.handler import ENTRY
 from jrbd._compiler.cpu.target import Target, host
 
@@ -22,6 +23,7 @@ _libraries: dict[str, Any] = {}
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=1, reloc="pic", codemodel="small"
     )
@@ -48,7 +50,8 @@ def load(ir: str, target: Target) -> str:
     name = PREFIX + hashlib.sha256(repr((target, llvm.llvm_version_info, ir)).encode()).hexdigest()[:32]
     with _lock:
         if name not in _libraries:
-            builder = llvm.JITLibraryBuilder().add_object_img(object_code(ir, target)).add_current_process()
+            code = cached(name, lambda: object_code(ir, target))
+            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             library = _libraries[name] = builder.export_symbol(ENTRY).link(_linker(), name)
             library._owned = True
     return name

@@ -51,9 +51,13 @@ class Module:
         self._declarations[name] = f"declare {result} @{name}({', '.join(parameters)})"
 
     def table(self, values: Sequence[int]) -> str:
-        """A constant array of i32, written as bytes, which LLVM reads much faster."""
-        name, escaped = f"@table{next(self._names)}", struct.pack(f"={len(values)}i", *values).hex("\\")
-        self._parts.append(f'{name} = private constant [{4 * len(values)} x i8] c"\\{escaped}", align 4')
+        """A constant array of i32."""
+        return self.data(struct.pack(f"={len(values)}i", *values), 4)
+
+    def data(self, content: bytes, align: int) -> str:
+        """Constant memory, written as bytes, which LLVM reads much faster than numbers."""
+        name, escaped = f"@table{next(self._names)}", content.hex("\\")
+        self._parts.append(f'{name} = private constant [{len(content)} x i8] c"\\{escaped}", align {align}')
         return name
 
     def string(self, text: str) -> str:
