@@ -5,6 +5,7 @@ chunks, and for each operand two numbers, `inner` and `extent`. Problem `i` read
 repeated operand. Then come the operands, and the outputs. A summed output has one row for each chunk.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -18,6 +19,9 @@ from jrbd._compiler.graph import F32, FLOATS, SIZES, ZERO, Function
 
 Mode = Literal["each", "shared", "repeated", "summed"]
 """Whether a buffer has a row for each problem, one for all, one for several, or the sum of the problems' rows."""
+
+# Prefetching a larger tile's rows pushes its scratch memory out of the nearest cache.
+_PREFETCHED_BYTES = 16 * 1024
 
 
 class Buffer(NamedTuple):
@@ -45,6 +49,20 @@ def _operations(steps: Sequence[Step]) -> int:
         elif isinstance(step, Repeat):
             total += (step.length or 10) * _operations(step.steps)
     return total
+
+
+def _write_prefetching(code: Code, steps: Sequence[Step], buffers: Sequence[Buffer], ins: int, lanes: int) -> None:
+    """Writes a tile's steps. Between them it asks for the rows that it will write, and that the next tile reads."""
+    rows = {k: x.size * SIZES[x.type] for k, x in enumerate(buffers) if x.mode == "each"}
+    if sum(rows.values()) * lanes > _PREFETCHED_BYTES:
+        rows = {k: row for k, row in rows.items() if k < ins and row * lanes <= _PREFETCHED_BYTES}
+    done = [0, *itertools.accumulate(_operations([step]) + 1 for step in steps)]
+    for step, share in zip(steps, itertools.pairwise(done)):
+        for k, row in rows.items():
+            start = code.at(code.buffer(1 + k), code.op(f"add i64 %first, {lanes * (k < ins)}"), row)
+            begin, end = (row * lanes * part // done[-1] for part in share)
+            tiles.prefetch(code, start, begin, end, k >= ins)
+        write_steps(code, [step])
 
 
 def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Target) -> Kernel:
@@ -100,7 +118,7 @@ def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffe
     with module.function(f"{CONTEXT}, i64 %first, i64 %last") as tile:
         for k, (start, _, _) in regions.items():
             rows(tile, 1 + k, ins[k]).read(start)
-        write_steps(tile, steps)
+        _write_prefetching(tile, steps, [*ins, *outs], len(ins), lanes)
         for k, (out, output, offsets) in enumerate(zip(outs, outputs, tables)):
             if k in sums:
                 tiles.accumulate(tile, out.type, lanes, offsets, sums[k], tile.op("add i64 %last, 1"))

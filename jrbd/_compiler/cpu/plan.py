@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from jrbd._compiler.contract import contracted
 from jrbd._compiler.cpu.target import Target
-from jrbd._compiler.graph import SIZES, ZERO, Function, Loop, Node
+from jrbd._compiler.graph import FLOATS, SIZES, ZERO, Function, Loop, Node
 
 SEGMENT_LENGTH = 600
+# A plain segment, with its loads and stores, fits the processor's cache of decoded instructions.
+PLAIN_LENGTHS = range(48, 1500)
 ALIGNMENT = 64
 
 
@@ -39,6 +41,8 @@ class Segment:
     nodes: Sequence[Node]
     homes: dict[int, Place]
     lanes: int
+    plain: str | None = None
+    """The type of its nodes, if all are plain arithmetic that is written as assembly."""
     order: list[int] = dataclasses.field(default_factory=list)
     stores: dict[int, list[Store]] = dataclasses.field(default_factory=dict)
     """By the node that is stored."""
@@ -146,6 +150,17 @@ def _grouped(nodes: Sequence[Node], order: Sequence[int]) -> list[int | list[int
     return [item for d in stages for item in (*reversed(before[d]), *(group[::-1] for group in groups[d].values()))]
 
 
+def _plain_types(nodes: Sequence[Node], items: Sequence[int | list[int]]) -> list[str | None]:
+    """For each item, its type if it is in a long enough run of plain arithmetic of that type."""
+
+    def type_of(item: int | list[int]) -> str | None:
+        kind, t = ("math", "") if isinstance(item, list) else nodes[item][:2]
+        return t if kind in ("add", "mul", "fma", "div") and t in FLOATS else None
+
+    runs = [(t, len(list(run))) for t, run in itertools.groupby(items, type_of)]
+    return [t if length >= PLAIN_LENGTHS.start else None for t, length in runs for _ in range(length)]
+
+
 class Block:
     """The steps that compute some of a graph's nodes. `homes` holds the places of the nodes computed before."""
 
@@ -157,7 +172,9 @@ class Block:
         self._segments: dict[int, Segment] = {}
         self._places: dict[tuple[int, str], Place] = {}
         results: dict[int, list[Place]] = {}
-        for item in _grouped(nodes, [i for i in order if nodes[i][0] not in ("const", "input")]):
+        items = _grouped(nodes, [i for i in order if nodes[i][0] not in ("const", "input")])
+        plain_types = _plain_types(nodes, items) if scratch.target.is_assembled else [None] * len(items)
+        for item, plain in zip(items, plain_types):
             if isinstance(item, list):
                 self._math(item)
                 continue
@@ -169,13 +186,13 @@ class Block:
             elif kind == "loop":
                 results[item] = self._loop(args, param)
             else:
-                segment = self._segments[item] = self._open_segment()
+                segment = self._segments[item] = self._open_segment(plain)
                 segment.order.append(item)
 
-    def _open_segment(self) -> Segment:
-        last = self.steps[-1] if self.steps else None
-        if not isinstance(last, Segment) or len(last.order) + len(last.copies) >= SEGMENT_LENGTH:
-            last = Segment(self.nodes, self.homes, self.lanes)
+    def _open_segment(self, plain: str | None = None) -> Segment:
+        last, length = self.steps[-1] if self.steps else None, PLAIN_LENGTHS.stop if plain else SEGMENT_LENGTH
+        if not isinstance(last, Segment) or last.plain != plain or len(last.order) + len(last.copies) >= length:
+            last = Segment(self.nodes, self.homes, self.lanes, plain)
             self.steps.append(last)
         return last
 

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from jrbd._compiler.cpu import elementary
+from jrbd._compiler.cpu import elementary, x86
 from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, Module, literal, suffix, vector
 from jrbd._compiler.cpu.plan import ALIGNMENT, Gather, Math, Move, Place, Product, Repeat, Segment, Step, Store
 from jrbd._compiler.graph import BOOL, FLOATS, SIZES, constant_value
@@ -19,7 +19,8 @@ def write_steps(code: Code, steps: Sequence[Step], iteration: str = "0") -> None
     for step in steps:
         if isinstance(step, Segment):
             with module.function(CONTEXT) as inner:
-                _SegmentWriter(inner, step).write()
+                if not (step.plain and x86.write_segment(inner, step)):
+                    _SegmentWriter(inner, step).write()
             code.do(f"call void {inner.name}({CONTEXT})")
         elif isinstance(step, Math | Product):
             args = [f"ptr {code.at('%s', offset)}" for offset in step.regions]

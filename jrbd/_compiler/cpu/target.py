@@ -27,6 +27,11 @@ class Target(NamedTuple):
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
     @property
+    def is_assembled(self) -> bool:
+        """Whether plain arithmetic is written as assembly."""
+        return self.is_x86 and self.has("fma") and self.has("avx512f") == self.has("avx512vl")
+
+    @property
     def has_fma(self) -> bool:
         return self.has("fma") or not self.is_x86
 

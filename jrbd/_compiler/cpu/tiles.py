@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, indices, suffix, vector
 from jrbd._compiler.graph import FLOATS, SIZES
 
+_CACHE_LINE = 64
+
 
 def _transposed(code: Code, v: str, vectors: Sequence[str]) -> list[str]:
     vectors, lanes = list(vectors), len(vectors)
@@ -76,6 +78,15 @@ class Rows:
             with code.when(code.op(f"xor i1 {is_zero}, 1")):
                 block = [code.load(self.v, "%s", code.entry(entries, j), align) for j in range(width)]
                 store(_transposed(code, self.v, block + ["poison"] * (self.lanes - width)))
+
+
+def prefetch(code: Code, rows: str, begin: int, end: int, is_written: bool) -> None:
+    """Asks for the cache lines that start between these offsets. An address past a buffer's end does no harm."""
+    begin = -(-begin // _CACHE_LINE) * _CACHE_LINE
+    if begin < end:
+        with code.loop(end, _CACHE_LINE, begin) as offset:
+            options = [("i32", x) for x in (int(is_written), 3, 1)]  # As data, into every cache.
+            code.call("void", "llvm.prefetch.p0", ("ptr", code.at(rows, offset)), *options)
 
 
 def accumulate(code: Code, t: str, lanes: int, offsets: Sequence[int], sums: int, valid: str) -> None:
