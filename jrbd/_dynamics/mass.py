@@ -53,7 +53,7 @@ def _project(link: Link, forces: Forces) -> tuple[Forces, Float[Array, "n joint_
 
 
 def _by_columns(robot: Robot, algorithm: Callable[..., V], q: Q) -> Square:
-    """The matrix of an algorithm that is linear at rest without gravity: one loop, whose code grows as the tree does."""
+    """The matrix of an algorithm that is linear at rest without gravity. As one loop, its code stays short."""
     weightless, zero = dataclasses.replace(robot, gravity=jnp.zeros_like(robot.gravity)), jnp.zeros(robot.nv, q.dtype)
     return symmetric(jax.lax.map(lambda x: algorithm(weightless, q, zero, x, None), jnp.eye(robot.nv, dtype=q.dtype)))
 

@@ -101,7 +101,7 @@ def _source_of(
     attach: Element, attached: Mapping[str, Size], subtrees: Mapping[tuple[str, str | None], Size], so_far: Size
 ) -> Size:
     """The most that an `<attach>` copies: another model, or a part of its own."""
-    if (model := attach.attributes.get("model")) in attached:
+    if (model := attach.attributes.get("model", "")) in attached:
         # It may take few of the model's joints, so they are counted when MuJoCo has made them.
         return attached[model] + Size(others=attached[model]["joints"], joints=-attached[model]["joints"])
     tag = "frame" if "frame" in attach.attributes else "body"

@@ -131,7 +131,7 @@ def _spare(places: dict[int, list[_Address]]) -> list[_Address]:
     return [address for addresses in places.values() for address in addresses[1:]]
 
 
-def _form(target: int, sources: tuple[Any, ...]) -> tuple[str, int, int | None]:
+def _form(target: int, sources: Sequence[Any]) -> tuple[str, int, int | None]:
     """A multiply-add's digits, the operand that is in a register, and the one that may be in memory."""
     if len(sources) == 2:
         a, b = sources

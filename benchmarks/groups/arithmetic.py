@@ -1,0 +1,58 @@
+"""Each kernel's operation count, and its share of the core's peak arithmetic rate."""
+
+import math
+
+import jax
+import numpy as np
+
+import jrbd
+from benchmarks.groups.dynamics import gradient
+from benchmarks.harness.libraries import batched
+from benchmarks.harness.tables import Table, figure
+from benchmarks.harness.timing import Call, best_times
+from jrbd._compiler.contract import contracted
+from jrbd._compiler.scalarize import scalarize
+
+# The function, how many of `q`, `v` and `tau` it takes, and the batch.
+KERNELS = {
+    "`inverse_dynamics`": (jrbd.inverse_dynamics, 3, 4096),
+    "`forward_dynamics`": (jrbd.forward_dynamics, 3, 4096),
+    "`crba`": (jrbd.crba, 1, 1024),
+    "`minv`": (jrbd.minv, 1, 1024),
+    "`grad` of `forward_dynamics`": (gradient(jrbd.forward_dynamics), 3, 4096),
+    "`inverse_dynamics_gradient`": (jrbd.inverse_dynamics_gradient, 3, 1024),
+    "`forward_dynamics_gradient`": (jrbd.forward_dynamics_gradient, 3, 1024),
+    "`idsva_so`": (jrbd.idsva_so, 3, 64),
+    "`fdsva_so`": (jrbd.fdsva_so, 3, 64),
+}
+SIDE = 512
+
+
+def operations(function, shared=0):
+    """Those of a scalar graph, less what depends on its first `shared` operands alone."""
+    total, varies = 0, []
+    for kind, _, args, param in contracted(function).nodes:
+        varies.append(param[0] >= shared if kind == "input" else any(varies[handle >> 1] for handle in args))
+        if not varies[-1] or kind in ("input", "pick"):
+            continue
+        if kind == "loop":
+            total += param.length * operations(param.body)
+        else:
+            total += math.prod(param) if kind == "matmul" else 1
+    return total
+
+
+def run(subjects, peers):
+    a, b, c = np.random.default_rng(0).normal(size=(3, SIDE, SIDE))
+    peak = Call(lambda: np.matmul(a, b, out=c), SIDE**3, lambda: None)
+    header = ["Robot", "Function", "Operations", "Bytes in and out", "Nanoseconds", "Share of peak"]
+    table = Table("For one state, on one core, in float64.", header)
+    for subject in subjects:
+        for name, (function, arity, states) in KERNELS.items():
+            state = [x[0] for x in subject.states(1)[:arity]]
+            jaxpr = jax.make_jaxpr(function)(subject.robot, *state)
+            count = operations(scalarize(jaxpr), len(jax.tree.leaves(subject.robot)))
+            moved = 8 * sum(x.size for x in (*state, *jaxpr.out_avals))
+            ours, best = best_times(batched(function, arity=arity, states=states).calls(subject)[0], peak)
+            table.add(subject.name, name, f"{count:,}", f"{moved:,}", figure(ours * 1e9), f"{count * best / ours:.0%}")
+    return table
