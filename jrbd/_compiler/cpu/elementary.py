@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from jrbd._compiler.cpu.ir import SCALARS, Code, Module, literal, suffix, vector
+from jrbd._compiler.cpu.plan import Math
 from jrbd._compiler.graph import F32, I32, I64, SIZES
 
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
@@ -17,11 +18,10 @@ _LOG_TWO = Fraction("0.693147180559945309417232121458176568075500134360255254120
 
 
 class _Lanes:
-    """Arithmetic on the host's vectors of one float type. A Python number stands for a constant."""
+    """Arithmetic on `count` numbers of one float type. A Python number stands for a constant."""
 
-    def __init__(self, code: Code, t: str) -> None:
-        self.code, self.t, self.is_single = code, t, t == F32
-        self.count = code.module.target.vector_bytes // SIZES[t]
+    def __init__(self, code: Code, t: str, count: int) -> None:
+        self.code, self.t, self.is_single, self.count = code, t, t == F32, count
         self.integer, self.bits, self.mantissa = (I32, 32, 23) if self.is_single else (I64, 64, 52)
         self.floats, self.integers = vector(SCALARS[t], self.count), vector(SCALARS[self.integer], self.count)
         self.mask = vector("i1", self.count)
@@ -126,8 +126,18 @@ def _atan2(v: _Lanes, y: str, x: str) -> Results:
 _SERIES: dict[str, Callable[..., Results]] = {"sincos": _sincos, "exp": _exp, "tanh": _tanh, "atan2": _atan2}
 
 
-def define(module: Module, name: str, t: str) -> str:
-    """A function of the arguments' rows, the results' rows and their length. Rows are padded to whole vectors."""
+def write(code: Code, step: Math) -> None:
+    """A series is one long chain of operations, so two vectors go through it side by side."""
+    lanes = code.module.target.vector_bytes // SIZES[step.type]
+    vectors = -(-step.count // lanes)  # Rows are padded to whole vectors.
+    together = min(vectors, 2) * lanes
+    count, together = (vectors * lanes, together) if step.name in _SERIES else (step.count, 1)
+    rows = "".join(f"ptr {code.at('%s', offset)}, " for offset in step.regions)
+    code.do(f"call void {code.module.routine(_define, step.name, step.type, together)}({rows}i64 {count})")
+
+
+def _define(module: Module, name: str, t: str, together: int) -> str:
+    """A function of the arguments' rows, the results' rows and their length, which is at least `together`."""
     ins = ["%x", "%y"] if name in ("atan2", "pow", "fmod") else ["%x"]
     outs = {"%sin": "sin", "%cos": "cos"} if name == "sincos" else {"%result": name}
     scalar, size, width = SCALARS[t], SIZES[t], module.target.vector_bytes
@@ -148,8 +158,9 @@ def define(module: Module, name: str, t: str) -> str:
             with code.loop("%count") as i:
                 by_library(code, i)
             return code.name
-        v = _Lanes(code, t)
-        with code.loop("%count", v.count) as i:
+        v = _Lanes(code, t, together)
+        with code.loop("%count", together) as i:
+            i = code.minimum(i, code.op(f"sub i64 %count, {together}"))  # The last block overlaps the one before it.
             results, is_right = _SERIES[name](v, *arguments(code, v.floats, i, width))
             for row, result in zip(outs, results):
                 code.store(v.floats, result, code.at(row, i, size), align=width)

@@ -20,8 +20,8 @@ from jrbd._compiler.graph import F32, FLOATS, SIZES, ZERO, Function
 Mode = Literal["each", "shared", "repeated", "summed"]
 """Whether a buffer has a row for each problem, one for all, one for several, or the sum of the problems' rows."""
 
-# Prefetching a larger tile's rows pushes its scratch memory out of the nearest cache.
-_PREFETCHED_BYTES = 16 * 1024
+# In bytes. The processor keeps up with shorter rows by itself, and longer ones push the scratch out of its cache.
+_PREFETCHED_ROWS = range(256, 2048)
 
 
 class Buffer(NamedTuple):
@@ -53,9 +53,8 @@ def _operations(steps: Sequence[Step]) -> int:
 
 def _write_prefetching(code: Code, steps: Sequence[Step], buffers: Sequence[Buffer], ins: int, lanes: int) -> None:
     """Writes a tile's steps. Between them it asks for the rows that it will write, and that the next tile reads."""
-    rows = {k: x.size * SIZES[x.type] for k, x in enumerate(buffers) if x.mode == "each"}
-    if sum(rows.values()) * lanes > _PREFETCHED_BYTES:
-        rows = {k: row for k, row in rows.items() if k < ins and row * lanes <= _PREFETCHED_BYTES}
+    sizes = {k: x.size * SIZES[x.type] for k, x in enumerate(buffers) if x.mode == "each"}
+    rows = {k: size for k, size in sizes.items() if size in _PREFETCHED_ROWS}
     done = [0, *itertools.accumulate(_operations([step]) + 1 for step in steps)]
     for step, share in zip(steps, itertools.pairwise(done)):
         for k, row in rows.items():

@@ -22,13 +22,11 @@ def write_steps(code: Code, steps: Sequence[Step], iteration: str = "0") -> None
                 if not (step.plain and x86.write_segment(inner, step)):
                     _SegmentWriter(inner, step).write()
             code.do(f"call void {inner.name}({CONTEXT})")
-        elif isinstance(step, Math | Product):
-            args = [f"ptr {code.at('%s', offset)}" for offset in step.regions]
-            if isinstance(step, Math):
-                name, args = module.routine(elementary.define, step.name, step.type), [*args, f"i64 {step.count}"]
-            else:
-                name = module.routine(_define_product, step.type, step.lanes, step.shape)
-            code.do(f"call void {name}({', '.join(args)})")
+        elif isinstance(step, Math):
+            elementary.write(code, step)
+        elif isinstance(step, Product):
+            args = ", ".join(f"ptr {code.at('%s', offset)}" for offset in step.regions)
+            code.do(f"call void {module.routine(_define_product, step.type, step.lanes, step.shape)}({args})")
         elif isinstance(step, Move):
             code.copy(code.at("%s", step.target), code.at("%s", step.source), step.size)
         elif isinstance(step, Gather):
