@@ -37,6 +37,9 @@ def as_array(name: str, value: Any) -> Any:
             raise Error(f"`{name}` is not an array of numbers: {error}") from None
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (np.floating, np.integer, np.bool_)):
         raise Error(f"`{name}` has dtype {value.dtype}, expected real numbers.")
+    # JAX refuses long doubles, and reads the bytes of the other order as if they were its own.
+    if not value.dtype.isnative or value.dtype.itemsize > 8:
+        return value.astype(float if value.dtype.itemsize > 8 else value.dtype.newbyteorder("="))
     return value
 
 
@@ -47,6 +50,21 @@ def batch_shape(name: str, value: Any, core: tuple[int, ...]) -> tuple[int, ...]
     if rank < 0 or shape[rank:] != core:
         raise Error(f"`{name}` has shape {shape}, expected {core} after any leading batch axes.")
     return shape[:rank]
+
+
+def joint_batch(batches: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """The shape that these named batch shapes broadcast to."""
+    try:
+        return np.broadcast_shapes(*batches.values())
+    except ValueError:
+        listed = ", ".join(f"{shape} for `{name}`" for name, shape in batches.items() if shape)
+        raise Error(f"The batch axes do not broadcast: {listed}.") from None
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Refuses what only converts to a truth value, such as the string `"false"`."""
+    if np.ndim(value) or value not in (True, False):
+        raise Error(f"`{name}` is {value!r}, expected True or False.")
 
 
 def as_leaf(name: str, value: Any, core: tuple[int, ...]) -> Any:

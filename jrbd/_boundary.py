@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jrbd._arrays import as_array, batch_shape, fresh
+from jrbd._arrays import as_array, batch_shape, check_flag, fresh, joint_batch
 from jrbd._compiler.fuse import call_fused
 from jrbd._errors import Error
 
@@ -110,7 +110,14 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any, tuple[int, ...]]]
         for i, item in enumerate(value):
             yield from _leaves(f"{name}[{i}]", item)
         return
-    shapes = {field: iter(s if isinstance(s, list) else [s]) for field, s in value._core_shapes().items()}
+    cores, annotations = value._core_shapes(), inspect.get_annotations(type(value))
+    for field in (field for field, core in cores.items() if isinstance(core, tuple)):
+        leaf = getattr(value, field)
+        if isinstance(leaf, list | tuple):
+            raise Error(f"`{name}.{field}` is a {type(leaf).__name__}, expected an array.")
+        if leaf is None and field in annotations and type(None) not in typing.get_args(annotations[field]):
+            raise Error(f"`{name}.{field}` is None, expected an array. After `eqx.partition`, use `eqx.combine`.")
+    shapes = {field: iter(s if isinstance(s, list) else [s]) for field, s in cores.items()}
     for path, leaf in jax.tree.leaves_with_path(value):
         yield name + jax.tree_util.keystr(path).replace("._", "."), leaf, next(shapes[path[0].name])
 
@@ -152,13 +159,14 @@ def _precision(kinds: dict[str, Any], values: dict[str, Any]) -> Any:
     return jnp.promote_types(jnp.result_type(float, *voters), np.float32)
 
 
+def _signed(indices: Any) -> Any:
+    """Integers in a type that kernels take. Those too large for it become negative."""
+    return indices.astype(np.int64 if indices.dtype.itemsize == 8 else np.int32)
+
+
 def _mapped(f: Callable[[list[Any]], Any], leaves: Sequence[Any], batches: dict[str, tuple[int, ...]]) -> Any:
     """`f` over the first axis of the batch."""
-    try:
-        batch = np.broadcast_shapes(*batches.values())
-    except ValueError:
-        listed = ", ".join(f"{shape} for `{name}`" for name, shape in batches.items() if shape)
-        raise Error(f"The batch axes do not broadcast: {listed}.") from None
+    batch = joint_batch(batches)
     has_axis = [len(shape) == len(batch) for shape in batches.values()]
     axes = [0 if has and len(x) == batch[0] else None for x, has in zip(leaves, has_axis)]
     return jax.vmap(f, (axes,))([x[0] if has and axis is None else x for x, has, axis in zip(leaves, has_axis, axes)])
@@ -180,19 +188,18 @@ def public(fn: Any = None, *, fused: bool = True) -> Any:
     flags = [name for name in statics if parameters[name].annotation is bool]
 
     def traced(structure: Any, options: tuple[Any, ...], *leaves: Any) -> Any:
+        leaves = tuple(jnp.asarray(x) if isinstance(x, float) else x for x in leaves)  # Under `jax.disable_jit`.
         values = structure.unflatten(leaves)
         if any((batches := _batches(kinds, values)).values()):
             # Going through `jit` again has every batch shape share the one trace of a single state.
             return _mapped(lambda leaves: jitted(structure, options, *leaves), leaves, batches)
         dtype, static = _precision(kinds, values), dict(zip(statics, options))
         for name in flags:
-            if static[name] not in (True, False):
-                raise Error(f"`{name}` is {static[name]!r}, expected True or False.")
+            check_flag(name, static[name])
         cast = functools.partial(jax.tree.map, lambda x: jax.lax.convert_element_type(x, dtype))
-        values = {
-            n: x if kinds[n] is _Closure or getattr(kinds[n], "is_integer", False) else cast(x)
-            for n, x in values.items()
-        }
+        for name, value in values.items():
+            if kinds[name] is not _Closure:
+                values[name] = _signed(value) if getattr(kinds[name], "is_integer", False) else cast(value)
         if not fused:
             return fn(**values, **static)
         backend = next((values[n].backend for n in kinds if hasattr(values[n], "backend")), "auto")

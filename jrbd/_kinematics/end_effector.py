@@ -107,7 +107,6 @@ def _for_indices(robot: Robot, q: Q, indices: Indices, offsets: Offsets | None, 
             result = _six_numbers(posture, pose)
         return jnp.where(is_chosen.any(), result, jnp.nan)
 
-    indices = indices.astype(jnp.promote_types(indices.dtype, np.int32))
     offsets = jnp.zeros((len(indices), 3), q.dtype) if offsets is None else offsets
     return stacked(list(map(one, indices, offsets)), (6, robot.nv) if is_gradient else (6,), q.dtype)
 

@@ -5,10 +5,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jrbd._arrays import as_leaf, batch_shape, is_traced, namespace
+from jrbd._arrays import as_leaf, batch_shape, is_traced, joint_batch, namespace
 from jrbd._boundary import public
 from jrbd._errors import Error
 from jrbd._kinematics.jacobians import Jacobian, located, point_columns
@@ -80,11 +79,7 @@ class Target(eqx.Module):
         """Gives every leaf the same batch axes, so that `jax.vmap` and `jax.lax.scan` can map over the target."""
         cores = {name: core for name, core in self._core_shapes().items() if getattr(self, name) is not None}
         batches = {name: batch_shape(name, getattr(self, name), core) for name, core in cores.items()}
-        try:
-            batch = np.broadcast_shapes(*batches.values())
-        except ValueError:
-            listed = ", ".join(f"{shape} for `{name}`" for name, shape in batches.items() if shape)
-            raise Error(f"The batch axes do not broadcast: {listed}.") from None
+        batch = joint_batch(batches)
         for name, core in cores.items():
             leaf = getattr(self, name)
             setattr(self, name, namespace(leaf).broadcast_to(leaf, batch + core))

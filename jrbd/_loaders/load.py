@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from jrbd._arrays import check_flag
 from jrbd._errors import Error, ModelError
 from jrbd._loaders.document import Element, cleaned, parse, read_text
 from jrbd._loaders.mesh_paths import checked_folders, find_mesh
@@ -46,6 +47,7 @@ def load(
         ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
         OSError: The file cannot be opened.
     """
+    check_flag("floating", floating)
     folders = checked_folders(mesh_paths)
     with opened(source) as (root, path, label):
         if root.tag == "robot":
@@ -83,6 +85,7 @@ def from_mujoco(
             f"`mj_model` is a {type(mj_model).__name__}, expected a `mujoco.MjModel`. "
             "Compile an `MjSpec` first; for a path or XML text, use `jrbd.load`."
         )
+    check_flag("floating", floating)
     with _naming("MuJoCo model"):
         builder = read_mjcf(Compiled(mj_model, {}, []), floating)
         robot = builder._assemble(False, convention, mimic, lock, actuated)

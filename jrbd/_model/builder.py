@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jrbd._arrays import check_flag
 from jrbd._errors import Error, ModelError, unknown_name
 from jrbd._model.assembly import assemble
 from jrbd._model.description import (
@@ -24,7 +25,7 @@ from jrbd._model.description import (
     sizes,
 )
 from jrbd._model.joints import KINDS
-from jrbd._model.poses import pose, rpy_rotation, unit
+from jrbd._model.poses import nearest_rotation, pose, rpy_rotation, unit
 from jrbd._model.robot import Robot
 from jrbd._model.tree import snapped
 from jrbd._model.visuals import SIZES, Visual, checked_color, checked_triangles
@@ -276,6 +277,8 @@ class Builder:
 
     def _assemble(self, floating: bool, convention: Convention | None, mimic: bool, lock: Any, actuated: Any) -> Robot:
         """`build`, less the warning."""
+        check_flag("floating", floating)
+        check_flag("mimic", mimic)
         convention = checked_convention(self._description.convention if convention is None else convention)
         spare = Builder()
         spare.add_joint(ROOT_JOINT, "free", "", "")
@@ -315,13 +318,9 @@ def _placement(where: str, position: ArrayLike, rotation: ArrayLike | None, rpy:
     if rpy is not None:
         raise ModelError(f"{where} give `rotation` or `rpy`, not both.")
     R = numbers(f"{where} `rotation`", rotation, (3, 3))
-    error = abs(R @ R.T - np.eye(3)).max()
-    if error > 1e-3 or np.linalg.det(R) < 0:
+    if abs(R @ R.T - np.eye(3)).max() > 1e-3 or np.linalg.det(R) < 0:
         raise ModelError(f"{where} `rotation` is not a rotation matrix: it must be orthonormal, with determinant 1.")
-    if error > 1e-14:  # Typed to a few digits, or computed in float32: take the nearest rotation.
-        left, _, right = np.linalg.svd(R)
-        R = left @ right
-    return pose(position, R)
+    return pose(position, nearest_rotation(R))
 
 
 def _limits(where: str, kind: str, lower: ArrayLike, upper: ArrayLike) -> dict[str, np.ndarray]:

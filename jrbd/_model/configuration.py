@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jrbd._boundary import public
 from jrbd._errors import Error
 from jrbd._model.joints import JointType
-from jrbd._model.robot import Robot
+from jrbd._model.robot import Robot, checked_robot
 from jrbd._model.tree import Expansion
 
 Q = Float[Array, "nq"]
@@ -53,17 +53,14 @@ def random_configuration(robot: Robot, key: PRNGKeyArray) -> Q:
     return _spread(robot, normal_samples(key, checked_robot(robot).nq))
 
 
-def checked_robot(robot: Robot) -> Robot:
-    if not isinstance(robot, Robot):
-        raise Error(f"`robot` is a {type(robot).__name__}, expected a Robot.")
-    return robot
-
-
 def normal_samples(key: PRNGKeyArray, size: int) -> Float[Array, "*batch size"]:
     """For each of any number of keys, of either of JAX's kinds."""
     dtype = getattr(key, "dtype", None)
     if dtype == np.uint32:
-        key = jax.random.wrap_key_data(key)
+        try:
+            key = jax.random.wrap_key_data(key)
+        except TypeError:
+            raise Error(f"`key` has shape {key.shape}, expected that of a `jax.random.PRNGKey`.") from None
     elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
         raise Error(f"`key` is {key!r}, expected a key such as `jax.random.key(0)`.")
     return _draw(key, size)

@@ -108,7 +108,12 @@ def numbers(what: str, value: Any, *shapes: tuple[int, ...], is_limit: bool = Fa
     if not (abs(array) <= (np.inf if is_limit else _LARGEST)).all():
         expected = "numbers" if is_limit else f"finite numbers, of magnitude up to {_LARGEST}"
         raise ModelError(f"{what} is {array.tolist()}, expected {expected}.")
-    return array
+    return open_ended(array) if is_limit else array
+
+
+def open_ended(limits: np.ndarray) -> np.ndarray:
+    """Infinity for limits that stand for none, such as the largest float, whose range would overflow."""
+    return np.where(abs(limits) > _LARGEST, np.copysign(np.inf, limits), limits)
 
 
 def configuration(what: str, kind: str, value: Any, convention: Convention) -> np.ndarray:

@@ -25,6 +25,14 @@ def axis_rotation(axis: np.ndarray, angle: float) -> np.ndarray:
     return along + np.cos(angle) * (np.eye(3) - along) + np.sin(angle) * across
 
 
+def nearest_rotation(R: np.ndarray) -> np.ndarray:
+    """For a matrix that was typed to a few digits, or computed in float32. An exact rotation stays as it is."""
+    if abs(R @ R.T - np.eye(3)).max() <= 1e-14:
+        return R
+    left, _, right = np.linalg.svd(R)
+    return left @ right
+
+
 def rpy_rotation(rpy: np.ndarray) -> np.ndarray:
     """Roll, pitch and yaw about the fixed x, y and z axes, in that order."""
     roll, pitch, yaw = map(axis_rotation, np.eye(3), rpy)

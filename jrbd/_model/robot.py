@@ -10,8 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jrbd._arrays import as_array, as_leaf, fresh, is_traced, namespace
+from jrbd._arrays import as_array, as_leaf, fresh, is_traced, joint_batch, namespace
 from jrbd._errors import Error, unknown_name
+from jrbd._model.description import open_ended
+from jrbd._model.poses import nearest_rotation
 from jrbd._model.singular import singular_joints
 from jrbd._model.tree import WORLD, Frame, Tree, snapped
 from jrbd._model.visuals import Visual
@@ -178,7 +180,7 @@ class Robot(eqx.Module):
         return _nominal_geometry(self._tree) if self._geometry is None else self._geometry
 
     def _slices(self, joint: str) -> tuple[slice, slice]:
-        if joint in self._tree.slices:
+        if isinstance(joint, str) and joint in self._tree.slices:
             return self._tree.slices[joint]
         for other in self._tree.joints:
             if other.name == joint and other.leader is not None:
@@ -207,7 +209,7 @@ class Robot(eqx.Module):
     def keyframe(self, name: str) -> np.ndarray:
         """A configuration that the description names."""
         keyframes = dict(self._tree.keyframes)
-        if name not in keyframes:
+        if not isinstance(name, str) or name not in keyframes:
             raise Error(unknown_name("keyframe", name, keyframes))
         return np.array(keyframes[name])
 
@@ -216,18 +218,22 @@ class Robot(eqx.Module):
         fields = {name: name for name in LEAVES}
         fields |= {name: f"_{name}" for name in ("geometry", "base") if getattr(self, f"_{name}") is not None}
         for name in leaf_names:
-            if name not in fields:
+            if not isinstance(name, str) or name not in fields:
                 raise Error(unknown_name("leaf", name, fields))
         masks = {f: jax.tree.map(lambda _, on=n in leaf_names: on, getattr(self, f)) for n, f in fields.items()}
         return dataclasses.replace(self, **masks)
 
     def replace(self, **fields: Any) -> "Robot":
-        """A copy with other leaves, limits, `name`, `backend` or `friction_width`. One number fills a whole array."""
+        """A copy with other leaves, limits, `name`, `backend` or `friction_width`.
+
+        One number fills a whole array. For `gravity` and `inertia` it must be zero.
+        """
         changes, static, shapes = {}, {}, self._core_shapes()
         for name, value in fields.items():
             if name in LEAVES:
                 value = as_array(name, value)
-                value = namespace(value).broadcast_to(value, shapes[name]) if value.ndim == 0 else value
+                if value.ndim == 0 and (name not in ("gravity", "inertia") or (not is_traced(value) and value == 0)):
+                    value = namespace(value).broadcast_to(value, shapes[name])
                 changes[name] = as_leaf(name, value, shapes[name])
             elif name in _LIMITS:
                 static[name] = _checked_limit(name, value, len(getattr(self, name)))
@@ -238,7 +244,8 @@ class Robot(eqx.Module):
                     raise Error(unknown_name("backend", value, _BACKENDS))
                 changes[name] = value
             elif name == "friction_width":
-                if is_traced(value) or np.ndim(value) or not 0 < value < np.inf:
+                value = as_array(name, value)
+                if is_traced(value) or value.ndim or not 0 < value < np.inf:
                     raise Error(f"`friction_width` is {value}, expected one positive number that is not traced.")
                 changes[name] = float(value)
             else:
@@ -254,12 +261,15 @@ class Robot(eqx.Module):
 
     def with_frame(self, name: str, parent: str, position: ArrayLike, rotation: ArrayLike | None = None) -> "Robot":
         """A copy with one more frame, at `position` and `rotation` in the frame `parent`. Host only."""
+        if not isinstance(name, str) or not name:
+            raise Error(f"A frame's name is {name!r}, expected a string that is not empty.")
         if name in self._tree.frame_indices:
             raise Error(f"There is already a frame named {name!r}.")
         index = self.frame_index(parent)
         offset, turn = as_leaf("position", position, (3,)), as_rotation("rotation", rotation)
         if is_traced(offset, turn) or offset.ndim > 1 or turn.ndim > 2:
             raise Error("`with_frame` takes one concrete placement. To trace or batch it, use `with_geometry`.")
+        turn = nearest_rotation(turn)
 
         def placed(geometry: Geometry) -> tuple[Any, Any]:
             R = geometry.frame_rotations[..., index : index + 1, :, :]
@@ -282,17 +292,19 @@ class Robot(eqx.Module):
     def with_payload(
         self, frame: str, mass: ArrayLike, com: ArrayLike | None = None, inertia: ArrayLike | None = None
     ) -> "Robot":
-        """A copy that carries `mass` at `com` in `frame`, with a 3 × 3 `inertia` about `com` in that frame's axes."""
+        """A copy that carries `mass` at `com` in `frame`, with `inertia` about `com` in that frame's axes.
+
+        `inertia` is a symmetric 3 × 3 matrix or, without batch axes, its diagonal.
+        """
         index, body, load = self.frame_index(frame), self.body_index(frame), as_leaf("mass", mass, ())
         if not is_traced(load) and (load < 0).any():
             raise Error(f"`mass` is {load.min()}, expected zero or more.")
-        added = inertial_parameters(
-            load,
-            as_leaf("com", np.zeros(3) if com is None else com, (3,)),
-            as_leaf("inertia", np.zeros((3, 3)) if inertia is None else inertia, (3, 3)),
-            self.geometry.frame_positions[..., index, :],
-            self.geometry.frame_rotations[..., index, :, :],
-        )
+        center, spread = as_leaf("com", np.zeros(3) if com is None else com, (3,)), _as_inertia(inertia)
+        p, R = self.geometry.frame_positions[..., index, :], self.geometry.frame_rotations[..., index, :, :]
+        batches = {"mass": load.shape, "com": center.shape[:-1], "inertia": spread.shape[:-2]}
+        batches |= {"robot.inertia": self.inertia.shape[:-2]}
+        joint_batch(batches | {"frame_positions": p.shape[:-1], "frame_rotations": R.shape[:-2]})
+        added = inertial_parameters(load, center, spread, p, R)
         return self.replace(inertia=fresh(self.inertia) + (np.arange(self.nb) == body)[:, None] * added[..., None, :])
 
     def with_geometry(self, geometry: Geometry) -> "Robot":
@@ -315,6 +327,7 @@ class Robot(eqx.Module):
         """The joints that make the mass matrix singular; none if the leaves that decide are traced."""
         if is_traced(self.inertia, self.armature):
             return ()
+        joint_batch({"inertia": np.shape(self.inertia)[:-2], "armature": np.shape(self.armature)[:-1]})
         return singular_joints(self._tree, np.asarray(self.inertia, float), np.asarray(self.armature, float))
 
     def _refreshed(self) -> "Robot":
@@ -336,6 +349,14 @@ class Robot(eqx.Module):
         return sizes | {"ndx": 2 * self.nv, "nq_all": len(tree.q_expansion.source), "nv_all": len(tree.coupling)}
 
 
+def _as_inertia(value: Any) -> Any:
+    value = as_array("inertia", np.zeros(3) if value is None else value)
+    matrix = as_leaf("inertia", namespace(value).diag(value) if value.shape == (3,) else value, (3, 3))
+    if not is_traced(matrix) and (abs(matrix - matrix.mT).max((-2, -1)) > 1e-5 * abs(matrix).max((-2, -1))).any():
+        raise Error("`inertia` is not symmetric.")
+    return matrix
+
+
 def _checked_limit(name: str, value: Any, size: int) -> tuple[float, ...]:
     value = as_array(name, value)
     if is_traced(value):
@@ -345,12 +366,20 @@ def _checked_limit(name: str, value: Any, size: int) -> tuple[float, ...]:
         raise Error(f"`{name}` has shape {value.shape}, expected {(size,)}.")
     if np.isnan(value).any() or (name.endswith("limit") and (value < 0).any()):
         raise Error(f"`{name}` holds NaN or a negative magnitude. For no limit, use infinity.")
-    return tuple(np.broadcast_to(value, size).tolist())
+    return tuple(np.broadcast_to(open_ended(value), size).tolist())
+
+
+def checked_robot(robot: Robot) -> Robot:
+    if not isinstance(robot, Robot):
+        raise Error(f"`robot` is a {type(robot).__name__}, expected a Robot.")
+    return robot
 
 
 def stack(robots: Iterable[Robot]) -> Robot:
     """One robot whose leaves are those of `robots`, stacked on a new leading axis. All that is static must agree."""
-    robots = list(robots)
+    if not isinstance(robots, Iterable):
+        raise Error(f"`robots` is a {type(robots).__name__}, expected a list of robots.")
+    robots = list(map(checked_robot, robots))
     if not robots:
         raise Error("`stack` needs at least one robot.")
     singular = tuple(dict.fromkeys(name for robot in robots for name in robot._singular))
@@ -359,7 +388,8 @@ def stack(robots: Iterable[Robot]) -> Robot:
         if jax.tree.structure(robot) != jax.tree.structure(robots[0]):
             raise Error(
                 f"Robots 0 and {i} differ in more than their leaves, so they cannot be stacked. "
-                "For other link lengths, give one robot each geometry through `with_geometry`."
+                "For other link lengths, give one robot each geometry through `with_geometry`. "
+                "If one has been through `with_geometry` or `with_base`, all must have."
             )
     xp = namespace(robots)
     return jax.tree.map(lambda *leaves: xp.stack(xp.broadcast_arrays(*leaves)), *robots)

@@ -1,0 +1,85 @@
+"""Unusual arguments give the right value, or an error that names them."""
+
+import warnings
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import assert_close
+
+import jrbd
+
+ROBOT, Q = jrbd.robots.cartpole(), np.array([0.1, 0.2])
+HINGE = """<robot name="r"><link name="a"/><link name="b"/><joint name="j" type="revolute"><parent link="a"/>
+<child link="b"/><limit lower="-1.79769e308" upper="1.79769e308" effort="1e100" velocity="2"/></joint></robot>"""
+
+
+@pytest.mark.parametrize("dtype", [">f8", ">f4", np.longdouble])
+def test_any_real_dtype_is_read(dtype):
+    q = np.array([0.25, 0.5])
+    assert_close(jrbd.crba(ROBOT, q.astype(dtype)), jrbd.crba(ROBOT, q), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
+def test_unsigned_indices_run_in_a_kernel(dtype):
+    indices = jnp.array(np.array([ROBOT.frame_index("tip"), np.iinfo(dtype).max], dtype))
+    with warnings.catch_warnings(action="error", category=jrbd.FallbackWarning):
+        poses = jrbd.end_effector_pose_runtime(ROBOT, Q, indices)
+    assert_close(poses[0], jrbd.end_effector_pose(ROBOT, Q, "tip"))
+    assert np.isnan(poses[1]).all()
+
+
+def test_python_floats_without_jit():
+    with jax.disable_jit():
+        assert_close(jrbd.quadratic_input_cost(Q, 0.0, 2.0).value, Q @ Q)
+
+
+def test_limits_near_the_largest_float_are_none():
+    loaded = jrbd.load(HINGE)
+    for robot in (loaded, loaded.replace(lower=-1e300, upper=1e300)):
+        assert (robot.lower[0], robot.upper[0], robot.input_limit[0]) == (-np.inf, np.inf, np.inf)
+        assert abs(jrbd.random_configuration(robot, jax.random.key(0))) <= np.pi
+        assert_close(jrbd.joint_limit_cost(robot, np.zeros(2, np.float32), 1.0).value, 0.0)
+
+
+def test_an_added_frames_rotation_is_made_orthonormal():
+    robot = ROBOT.with_frame("typed", "tip", [0, 0, 0], [[0.707, -0.707, 0], [0.707, 0.707, 0], [0, 0, 1]])
+    turn = jrbd.kinematics(robot, Q).relative_transform("typed", "tip")[:3, :3]
+    assert_close(turn, jrbd.spatial.so3_exp([0, 0, np.pi / 4]))
+
+
+def test_a_payloads_inertia_may_be_a_diagonal():
+    full = ROBOT.with_payload("tip", 1.0, inertia=np.diag([1, 2, 3]))
+    assert_close(ROBOT.with_payload("tip", 1.0, inertia=[1, 2, 3]), full)
+
+
+def test_zero_turns_gravity_off():
+    assert ROBOT.replace(gravity=0).gravity.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ROBOT.replace(gravity=-9.81), r"`gravity` has shape \(\), expected \(3,\)"),
+        (lambda: ROBOT.replace(friction_width="wide"), "`friction_width`"),
+        (lambda: ROBOT.replace(inertia=np.ones((3, 2, 10)), armature=np.ones((4, 2))), r"\(4,\) for `armature`"),
+        (lambda: ROBOT.with_payload("tip", np.ones(3), np.ones((2, 3))), r"\(3,\) for `mass`, \(2,\) for `com`"),
+        (lambda: ROBOT.with_payload("tip", 1.0, inertia=np.tri(3)), "not symmetric"),
+        (lambda: ROBOT.with_frame("", "tip", [0, 0, 0]), "name is ''"),
+        (lambda: ROBOT.filter(["inertia"]), "Unknown leaf"),
+        (lambda: ROBOT.q_slice(["cart"]), "Unknown joint"),
+        (lambda: jrbd.stack(ROBOT), "expected a list of robots"),
+        (lambda: jrbd.stack([ROBOT, 1]), "expected a Robot"),
+        (lambda: jrbd.load(HINGE, floating="no"), "`floating` is 'no'"),
+        (lambda: jrbd.load("<mujoco/>", floating="no"), "`floating` is 'no'"),
+        (lambda: jrbd.load(HINGE, mimic="false"), "`mimic` is 'false'"),
+        (lambda: jrbd.random_configuration(ROBOT, np.zeros(3, np.uint32)), r"`key` has shape \(3,\)"),
+        (lambda: jrbd.crba(eqx.filter(ROBOT, ROBOT.filter("inertia")), Q), "`robot.gravity` is None.*eqx.combine"),
+        (lambda: jrbd.crba(eqx.tree_at(lambda r: r.gravity, ROBOT, [0.0, 0.0, 1.0]), Q), "`robot.gravity` is a list"),
+    ],
+)
+def test_a_bad_argument_is_named(call, message):
+    with pytest.raises(jrbd.Error, match=message):
+        call()
