@@ -104,6 +104,22 @@ def test_passive_torques_act_unless_turned_off():
     assert_close(jrbd.identify(robot.replace(friction=0), q, v, a, tau, fit="friction").robot, robot, 1e-7)
 
 
+def test_notices_a_log_without_passive_torques():
+    robot = PANDA.replace(damping=0.5)
+    log = logged(LOADED, noise=0.01)
+    with pytest.warns(jrbd.DataWarning, match="fit better without"):
+        result = jrbd.identify(robot, *log, bodies=6)
+    assert_close(result, jrbd.identify(robot, *log, bodies=6, passive=False))
+    assert result.residual.max() < 0.011 and jrbd.identify(robot, *log, bodies=6, passive=True).residual.min() > 0.4
+
+
+@pytest.mark.filterwarnings("error::jrbd.DataWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_error_is_no_evidence_against_passive_torques(seed):
+    poses = logged(LOADED, seed=seed, speed=0)
+    assert jrbd.identify(PANDA.replace(damping=0.5), *poses, bodies=6).residual.max() < 1e-6
+
+
 @pytest.mark.parametrize("spoilt", [np.s_[:, 2], np.s_[:100], np.s_[:100, 2]])
 def test_zero_weights_leave_torques_out(spoilt):
     (q, v, a, tau), weights = logged(LOADED), np.ones((2000, 7))

@@ -1,7 +1,7 @@
 """Fits a robot's parameters to logged torques."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,9 @@ from jrbd._identification.base import BaseParameters, base_parameters, on_host
 from jrbd._identification.log import Chunk, Log
 from jrbd._identification.unknowns import Unknowns
 from jrbd._model.robot import Robot
+
+_EVIDENCE = 25
+"""By how many variances of the noise the squared error must fall, to show that a log holds no passive torque."""
 
 
 class Identification(NamedTuple):
@@ -44,31 +47,35 @@ def _torque_error(robot: Robot, chunk: Chunk, passive: bool) -> np.ndarray:
     return error
 
 
-def _compressed(unknowns: Unknowns, base: BaseParameters, chunks: Iterable[Chunk], passive: bool) -> _Equations:
+def _compressed(
+    unknowns: Unknowns, base: BaseParameters, chunks: Iterable[Chunk], models: Sequence[bool]
+) -> list[_Equations]:
     """Updates one QR factor for each joint, over only the base parameters and own unknowns that its torque depends on.
 
-    The work grows as the square of their number.
+    The work grows as the square of their number. There are equations for each value of `passive` in `models`.
     """
     robot = unknowns.nominal
     seen = [unknowns.seen_by(dof, base) for dof in range(robot.nv)]
-    factors = [np.zeros((len(columns) + len(unknowns.joint_leaves) + 1,) * 2, order="F") for columns, _ in seen]
+    factors = [
+        np.zeros((len(columns) + len(unknowns.joint_leaves) + len(models),) * 2, order="F") for columns, _ in seen
+    ]
     counts = np.zeros(robot.nv, int)
     for chunk in chunks:
-        error, root = _torque_error(robot, chunk, passive), np.sqrt(chunk.weights, order="F")
+        errors, root = [_torque_error(robot, chunk, passive) for passive in models], np.sqrt(chunk.weights, order="F")
         Y = np.asarray(inverse_dynamics_regressor(robot, *chunk.state)) if len(unknowns.bodies) else None
         slopes = {"armature": chunk.a, "damping": chunk.v, "friction": np.tanh(chunk.v / robot.friction_width)}
-        last = np.stack([*(slopes[name] for name in unknowns.joint_leaves), error], -1)
+        last = np.stack([*(slopes[name] for name in unknowns.joint_leaves), *errors], -1)
         counts += np.count_nonzero(root, 0)
         for dof, (columns, _) in enumerate(seen):
-            rows = np.empty((len(error), len(factors[dof])), order="F")
+            rows = np.empty((len(root), len(factors[dof])), order="F")
             if Y is not None:
                 rows[:, : len(columns)] = Y[:, dof, columns]
             rows[:, len(columns) :] = last[:, dof]
             rows *= root[:, dof, None]
             factors[dof] = qr.with_rows(factors[dof], rows)
-    A = np.vstack([R[:, :-1] @ mixing for R, (_, mixing) in zip(factors, seen)])
+    A = np.vstack([R[:, : -len(models)] @ mixing for R, (_, mixing) in zip(factors, seen)])
     dofs = np.repeat(np.arange(robot.nv), [len(R) for R in factors])
-    return _Equations(A, np.concatenate([R[:, -1] for R in factors]), dofs, counts)
+    return [_Equations(A, b, dofs, counts) for b in np.vstack([R[:, -len(models) :] for R in factors]).T]
 
 
 def _independent(equations: _Equations, negligible: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -85,6 +92,17 @@ def _independent(equations: _Equations, negligible: float) -> tuple[np.ndarray, 
         raise Error(f"Too few samples: {count} torques can be met exactly, which leaves no way to tell noise apart.")
     b = R[:, -1] @ U[:, :rank]
     return sizes[:rank, None] * Vt[:rank], b, np.sum((R[:, -1] - U[:, :rank] @ b) ** 2) / (count - rank)
+
+
+def _models(unknowns: Unknowns, passive: bool | None) -> list[bool]:
+    """The values of `passive` that the log may hold, the likelier first."""
+    robot, is_fitted = unknowns.nominal, bool({"damping", "friction"}.intersection(unknowns.joint_leaves))
+    if passive is None:
+        is_open = not is_fitted and np.any([robot.damping, robot.friction, robot.stiffness])
+        return [True, False] if is_open else [True]
+    if is_fitted and not passive:
+        raise Error("Damping and friction cannot be fitted with `passive=False`, where they do not act.")
+    return [passive]
 
 
 def _standard_errors(
@@ -110,7 +128,7 @@ def identify(
     bodies: str | int | Iterable[str | int] | None = None,
     weights: ArrayLike | None = None,
     prior: float = 4.0,
-    passive: bool = True,
+    passive: bool | None = None,
     progress: bool = True,
 ) -> Identification:
     """The physically consistent robot near `robot` that best explains a log. Host only, and always in float64.
@@ -129,7 +147,8 @@ def identify(
             matter, and the inverse variances of the noise are best. Zero leaves a torque out.
         prior: How far `robot` is trusted: its values are taken to be off by about `1 / sqrt(prior)` of their size. This
             is weighed against the noise, which is estimated from the data. At zero it only breaks ties.
-        passive: False for torques that hold no damping, friction or springs.
+        passive: Whether the torques hold damping, friction and springs. By default they do, unless neither damping nor
+            friction is fitted and the log clearly fits better without them, which a `DataWarning` reports.
         progress: Whether a long run reports its progress on standard error.
 
     Returns:
@@ -144,9 +163,7 @@ def identify(
         if is_traced(prior) or as_array("prior", prior).ndim or not 0 <= prior < np.inf:
             raise Error(f"`prior` is {prior}, expected one finite number that is not negative.")
         unknowns = Unknowns(robot, fit, bodies)
-        if not passive and {"damping", "friction"}.intersection(unknowns.joint_leaves):
-            raise Error("Damping and friction cannot be fitted with `passive=False`, where they do not act.")
-        log = Log(robot, q, v, a, tau, weights)
+        models, log = _models(unknowns, passive), Log(robot, q, v, a, tau, weights)
         if log.dropped:
             total = log.dropped + len(log.rows)
             warnings.warn(f"Dropped {log.dropped} of {total} samples, which hold NaN or infinity.", DataWarning, 2)
@@ -154,10 +171,21 @@ def identify(
             raise Error("The data excite nothing: the robot rests in one pose throughout. Log it while it moves.")
 
         base = base_parameters(robot)
-        equations = _compressed(unknowns, base, log.chunks("identify" if progress else None), passive)
+        systems = _compressed(unknowns, base, log.chunks("identify" if progress else None), models)
         # A column that should be zero holds rounding error, at most this large.
         negligible = 1e-12 * unknowns.units.max() * np.sqrt(sum(chunk.weights.sum() for chunk in log.chunks()))
-        A, b, variance = _independent(equations, negligible)
+        reduced = [_independent(equations, negligible) for equations in systems]
+        with_passive, without = reduced[0][2], reduced[-1][2]
+        rounding = 1e-20 * np.sum(systems[0].b ** 2)
+        lacks_passive = bool((with_passive - without) * systems[0].counts.sum() > _EVIDENCE * without + rounding)
+        if lacks_passive:
+            warnings.warn(
+                "The torques fit better without the robot's damping, friction and springs, so these are left out. "
+                "Pass `passive=False` to say so, or `passive=True` to keep them, or fit them.",
+                DataWarning,
+                2,
+            )
+        passive, equations, (A, b, variance) = models[lacks_passive], systems[lacks_passive], reduced[lacks_passive]
         trust = max(float(prior), 1e-9)
         strength = max(trust * variance, solver.least_strength(A))
         x = solver.solve(A, b, unknowns.blocks, strength)
