@@ -119,6 +119,13 @@ def test_log_cholesky_matches_pinocchio():
     assert_close(jrbd.inertia_to_unconstrained(params), theta)
 
 
+def test_log_cholesky_of_an_unphysical_body_can_be_exported():
+    params = np.array(list(UNPHYSICAL.values()), float)
+    theta = jrbd.export(jrbd.inertia_to_unconstrained, params[0])(params)
+    expected = jrbd.inertia_from_unconstrained(jrbd.inertia_to_unconstrained(params))
+    assert_close(jrbd.inertia_from_unconstrained(theta), expected)
+
+
 def test_log_cholesky_is_differentiable_at_a_ball():
     ball = np.array([2, 0, 0, 0, 1, 0, 1, 0, 0, 1.0])
     assert_differentiable(jrbd.inertia_to_unconstrained, ball)

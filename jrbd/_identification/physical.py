@@ -4,6 +4,7 @@ A body is physical when its pseudo-inertia `[[Σ, m c], [m cᵀ, m]]` is positiv
 mass about its origin.
 """
 
+import itertools
 from typing import Any
 
 import jax
@@ -13,12 +14,14 @@ from jaxtyping import Array, Float
 
 from jrbd._arrays import namespace
 from jrbd._boundary import public
-from jrbd.spatial._algebra import Parameters, pack_parameters, rotational_inertia
+from jrbd.spatial._algebra import Parameters, pack_parameters, rotational_inertia, symmetric
 
 Coordinates = Float[Array, "10"]
 
 _LEAST = 1e-12
 """What a massless body gets, in kg and in kg m²."""
+_SWEEPS = 6
+"""Of Jacobi's method. Five reach float64's rounding error on random matrices."""
 
 
 def pseudo_inertia(parameters: Any) -> Any:
@@ -37,10 +40,28 @@ def parameters_of(J: Any) -> Any:
     return pack_parameters(J[..., 3, 3], J[..., :3, 3], trace * xp.eye(3, dtype=J.dtype) - second_moment)
 
 
+def _eigen(J: Float[Array, "4 4"]) -> tuple[Array, Array]:
+    """Eigenvalues and eigenvectors by Jacobi's rotations, which unlike `eigh` can be part of a kernel."""
+    one = jnp.eye(4, dtype=J.dtype)
+
+    def sweep(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        A, vectors = state
+        for i, j in itertools.combinations(range(4), 2):
+            gap, twice = A[j, j] - A[i, i], 2 * A[i, j]
+            tangent = twice / jnp.where(twice == 0, 1, gap + jnp.where(gap < 0, -1, 1) * jnp.hypot(gap, twice))
+            c = 1 / jnp.sqrt(1 + tangent**2)
+            turn = one.at[(i, i, j, j), (i, j, i, j)].set(jnp.stack([c, c * tangent, -c * tangent, c]))
+            A, vectors = symmetric(turn.T @ A @ turn), vectors @ turn
+        return A, vectors
+
+    A, vectors = jax.lax.fori_loop(0, _SWEEPS, sweep, (J, one))
+    return jnp.diag(A), vectors
+
+
 def shortfall(J: Any, least: Any) -> Any:
     """The smallest change, in the Frobenius norm, that leaves a symmetric matrix no eigenvalue below `least`."""
     xp = namespace(J)
-    values, vectors = xp.linalg.eigh(J)
+    values, vectors = np.linalg.eigh(J) if xp is np else _eigen(J)
     lifted = vectors * xp.maximum(least - values, 0)[..., None, :]
     return (lifted[..., None, :] * vectors[..., None, :, :]).sum(-1)
 
@@ -54,7 +75,7 @@ def _factor(J: Float[Array, "4 4"]) -> Float[Array, "4 4"]:
     return jnp.stack(columns, 1)
 
 
-@public(fused=False)
+@public
 def inertia_to_unconstrained(params: Parameters) -> Coordinates:
     """A body's log-Cholesky coordinates `[α, d1, d2, d3, s12, s23, s13, t1, t2, t3]`, in Pinocchio's order.
 
