@@ -101,6 +101,8 @@ def test_derivatives_match_finite_differences():
         (dict(max_step=0), "`max_step` is 0"),
         (dict(joints=["elbow"]), "Unknown joint 'elbow'"),
         (dict(limits=(HOME, HOME - 1)), "exceeds its upper"),
+        (dict(limits=(9.0, HOME)), "exceeds its upper"),
+        (dict(limits=(np.zeros((2, 7)), np.ones((3, 7)))), r"shapes \(2, 7\) and \(3, 7\)"),
         (dict(limits=(np.zeros(3), np.ones(3))), r"`lower` has shape \(3,\)"),
     ],
 )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from jrbd._arrays import is_traced
+from jrbd._arrays import as_array, is_traced
 from jrbd._boundary import public
 from jrbd._errors import Error
 from jrbd._ik.search import Errors, PerCoordinate, damped_solve, is_solved, linearized, on_limits, search, weighted
@@ -81,11 +81,12 @@ def _limits(robot: Robot, limits: Any) -> tuple[Any, Any]:
         return (robot.lower, robot.upper) if limits else (-np.inf, np.inf)
     if not isinstance(limits, tuple | list) or len(limits) != 2:
         raise Error("`limits` must be True, False or `(lower, upper)`.")
-    if (
-        not is_traced(limits)
-        and np.shape(limits[0])[-1:] == np.shape(limits[1])[-1:]
-        and not np.less_equal(*limits).all()
-    ):
+    lower, upper = map(as_array, ("lower", "upper"), limits)
+    try:
+        np.broadcast_shapes(lower.shape, upper.shape)
+    except ValueError:
+        raise Error(f"`limits` has shapes {lower.shape} and {upper.shape}, which do not broadcast.") from None
+    if not is_traced(limits) and not np.less_equal(lower, upper).all():
         raise Error("`limits` holds NaN, or a lower limit that exceeds its upper one.")
     return limits[0], limits[1]
 
