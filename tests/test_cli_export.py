@@ -96,7 +96,7 @@ def test_prints_nothing_but_source_in_a_fresh_process(tmp_path):
     ("words", "message"),
     [
         ("forward_dinamics", "'forward_dynamics'"),
-        ("load", "function to export"),
+        ("inverse_kinematics", "does not offer `inverse_kinematics`"),
         ("frame_jacobian", "needs --frame"),
         ("frame_jacobian --frame ar", "'arm'"),
         ("crba --frame arm", "takes no frame"),

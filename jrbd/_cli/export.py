@@ -40,6 +40,11 @@ def run(options: argparse.Namespace) -> None:
     # The boundary wraps the functions whose annotations give every shape.
     functions = {name: f for name in jrbd.__all__ if hasattr(f := getattr(jrbd, name), "__wrapped__")}
     if options.function not in functions:
+        if options.function in jrbd.__all__:
+            raise Error(
+                f"The command does not offer `{options.function}`, whose arguments a robot's file does not settle. "
+                "In Python, `jrbd.export` takes any function that `fuse` can compile."
+            )
         raise Error(unknown_name("function to export", options.function, functions))
     fn, (robot, findings) = functions[options.function], load_file(options, convention=options.convention)
     for finding in findings:

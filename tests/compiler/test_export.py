@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from functions import FUNCTIONS, arguments, guarded_loop
 
 import jrbd
@@ -160,3 +161,10 @@ def test_arguments_may_be_named_like_the_sources_own_variables():
 
     args = 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, {"b": 7.0}, 8.0
     assert_same(jrbd.export(pack, *args)(*args), pack(*args))
+
+
+def test_error_functions_need_only_numpy():
+    x = np.r_[np.linspace(-26, 26, 1041), 1e-300, np.inf, -np.inf, np.nan]
+    exported = jrbd.export(lambda x: (jax.lax.erf(x), jax.lax.erfc(x)), 1.0)
+    assert re.findall(r"import (\w+)", exported.source) == ["numpy"]
+    np.testing.assert_allclose(exported(x), (scipy.special.erf(x), scipy.special.erfc(x)), rtol=1e-13)

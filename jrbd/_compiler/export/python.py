@@ -14,7 +14,7 @@ from jrbd._compiler.export.language import ATOM, LOOSE, UNARY, Array, Language, 
 from jrbd._compiler.graph import BOOL, F32, F64, FLOATS, I32, I64
 
 _OWN_NAMES = re.compile(r"([tsinb]|out|left|right|product|step|[xy]s\d+_)\d+")
-_BODY_WORDS = "batch batches range np torch math"
+_BODY_WORDS = "batch batches range np torch"
 
 
 class _Python(Language):
@@ -36,7 +36,7 @@ class _Python(Language):
         return words | {*self.helpers, *_BODY_WORDS.split(), "dtype", "device", "tensors", "float"}
 
     def can_define(self, name: str) -> bool:
-        is_global = hasattr(builtins, name) or name in ("np", "torch", "math")
+        is_global = hasattr(builtins, name) or name == self.module
         return not (keyword.iskeyword(name) or name.startswith("__") or (is_global and name in self._words()))
 
     def argument_names(self, names: Sequence[str]) -> list[str]:
@@ -120,7 +120,6 @@ class _Python(Language):
         called = set(re.findall(r"(?<![.\w])(\w+)\(", "\n".join(code)))
         helpers = [textwrap.dedent(text).strip().splitlines() for key, text in self.helpers.items() if key in called]
         return [
-            *["import math", ""] * any("math.erf" in line for helper in helpers for line in helper),
             *self.opening,
             *listed(f"def {name}(", names, "):"),
             *indented([*header, "", *(line for helper in helpers for line in (*helper, "")), *code]),
@@ -139,7 +138,7 @@ class NumPy(_Python):
     types: ClassVar = {F64: "np.float64", F32: "np.float32", I32: "np.int32", I64: "np.int64", BOOL: "np.bool_"}
     spellings: ClassVar = {
         **{name: f"np.arc{name[1:]}" for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")},
-        **{"pow": "np.power", "erf": "erf", "erfc": "erfc"},
+        "pow": "np.power",
     }
     helpers: ClassVar = {
         "unpack": '''
@@ -175,14 +174,26 @@ class NumPy(_Python):
                 inside = np.where(abs(x) < -float(limits.min), x, 0).astype(dtype)
                 return np.where(x >= -float(limits.min), limits.max, np.where(x <= limits.min, limits.min, inside))
         ''',
-        **{
-            name: f"""
-            def {name}(x):
-                return np.vectorize(math.{name}, otypes=[x.dtype])(x)
-            """
-            for name in ("erf", "erfc")
-        },
+        "error_functions": '''
+            def error_functions(x):
+                """erf and erfc, which NumPy lacks: by a series near zero, and by a continued fraction beyond."""
+                size = np.abs(x, dtype=np.float64)
+                series, fraction = 1.0, size
+                for n in range(30, 0, -1):
+                    series = 1 + series * size * size / (n + 0.5)
+                for n in range(100, 0, -1):
+                    fraction = size + n / 2 / fraction
+                bell = np.exp(-size * size) / np.sqrt(np.pi)
+                near, far = 2 * size * series * bell, bell / fraction
+                erf, erfc = np.where(size < 1.5, (near, 1 - near), (1 - far, far))
+                return np.copysign(erf, x).astype(x.dtype), np.where(x < 0, 2 - erfc, erfc).astype(x.dtype)
+        ''',
     }
+
+    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
+        if kind == "math" and param in ("erf", "erfc"):
+            return Term(f"{call('error_functions', self.typed(t, args[0])).text}[{int(param == 'erfc')}]")
+        return super().operation(kind, t, param, args)
 
     def typed(self, t: str, a: Term) -> Term:
         return call(self.types[t], a) if a.is_literal else a
