@@ -1,5 +1,6 @@
 """Every public function through NumPy and PyTorch, the docs' table of them, and what editors see."""
 
+import importlib
 import importlib.util
 import inspect
 import json
@@ -124,7 +125,7 @@ def test_large_numpy_batches_keep_every_argument_live(monkeypatch):
     q, v = np.random.default_rng(0).normal(size=(2, 5001, 2))
     for robot, dt, method in [
         (ROBOT, 0.1, "euler"),
-        (ROBOT.replace(gravity=1), 0.2, "euler"),
+        (ROBOT.replace(gravity=[1, 1, 1]), 0.2, "euler"),
         (ROBOT, 0.1, "midpoint"),
     ]:
         with jax.enable_x64(False):
@@ -200,3 +201,9 @@ def test_pyright_sees_names_and_signatures(tmp_path):
     for name, *seen in zip(FUNCTIONS, types[::3], types[1::3], types[2::3], strict=True):
         for parameter in inspect.signature(getattr(jrbd, name)).parameters:
             assert all(re.search(rf"\b{parameter}: ", text) for text in seen), (name, seen)
+
+
+@pytest.mark.parametrize("name", ["jrbd.numpy.spatial", "jrbd.torch.spatial"])
+def test_spatial_can_be_imported_and_its_functions_pickled(name):
+    function = importlib.import_module(name).so3_exp
+    assert pickle.loads(pickle.dumps(function)) is function is not jrbd.spatial.so3_exp

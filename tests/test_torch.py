@@ -144,7 +144,7 @@ def test_bad_input():
 def test_capture(batch, dtype):
     q, v = random((*batch, 2), (2,), dtype=dtype, grad=False)
     captured = jt.capture(jt.integrator, ROBOT, q, v, v, 0.1)
-    for robot in (ROBOT, jax.tree.map(lambda x: torch.tensor(x, dtype=dtype), ROBOT.replace(gravity=1))):
+    for robot in (ROBOT, jax.tree.map(lambda x: torch.tensor(x, dtype=dtype), ROBOT.replace(gravity=[1, 1, 1]))):
         result = captured(robot, q, v, v[:1].expand(2), 0.2)
         assert isinstance(result, jrbd.State)
         assert_same(result, jt.integrator(robot, q, v, v[:1].expand(2), 0.2))
@@ -211,3 +211,15 @@ def test_exported_source_has_finite_derivatives_at_zero_angle(dtype):
     gradients = torch.autograd.grad(jrbd.export(f, q, v, target="torch")(q, v), (q, v), create_graph=True)
     assert_same([x.double() for x in gradients], jax.grad(f, (0, 1))(*state), 1e-4 if dtype == torch.float32 else 1e-11)
     assert all(x.isfinite().all() for x in torch.autograd.grad(sum(map(torch.sum, gradients)), (q, v)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_calls_the_kernels():
+    (q,) = random((2,))
+    captured = jt.capture(jt.minv, ROBOT, q)
+
+    def loss(q):
+        return (jt.crba(ROBOT, 2 * q) * captured(ROBOT, q)).sum() + jt.kinematics(ROBOT, q).positions.sum()
+
+    actual, expected = (torch.autograd.grad(f(q), q) for f in (torch.compile(loss, backend="eager"), loss))
+    torch.testing.assert_close(actual, expected)

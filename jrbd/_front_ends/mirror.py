@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -100,6 +101,9 @@ class Mirror:
         if value is jrbd.spatial:
             module = types.ModuleType(f"{self._module}.spatial", value.__doc__)
             vars(module).update(self.namespace(value), __all__=value.__all__)
+            for member in filter(inspect.isfunction, vars(module).values()):
+                member.__module__ = module.__name__
+            sys.modules[module.__name__] = module  # For `import` and for `pickle`.
             return module
         if value is jrbd.export:  # It takes any front end's arrays as examples.
             return value

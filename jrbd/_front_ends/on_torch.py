@@ -106,7 +106,24 @@ def _call_tracked(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], operan
     return result_structure.unflatten([x if y is None else y for x, y in zip(results, outputs)])
 
 
-MIRROR = Mirror("jrbd.torch", _call, converts_constructors=True)
+def _eager(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, around which `torch.compile` breaks its graph, since it cannot trace JAX."""
+
+    @functools.wraps(fn, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        # Disabling imports PyTorch's compiler, which takes seconds, so it waits until that runs.
+        return (torch.compiler.disable(fn) if torch.compiler.is_compiling() else fn)(*args, **kwargs)
+
+    wrapper.__wrapped__ = getattr(fn, "__wrapped__", fn)
+    return wrapper
+
+
+class _Mirror(Mirror):
+    def function(self, fn: Callable[..., Any], *, is_method: bool = False) -> Callable[..., Any]:
+        return _eager(super().function(fn, is_method=is_method))
+
+
+MIRROR = _Mirror("jrbd.torch", _call, converts_constructors=True)
 
 
 def fuse(fn: Callable[..., Any], *, backend: str = "auto") -> Callable[..., Any]:
@@ -154,6 +171,8 @@ class _Captured:
         return f"<captured {self.__name__}>"
 
     def __call__(self, *args: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self.__call__)(*args)
         if (arrays := self._as_numpy(args)) is not None:
             if self._direct:
                 return self._unflatten(map(torch.from_numpy, self._direct.on_arguments(*arrays)))
