@@ -14,6 +14,7 @@ from jrbd._compiler.cpu.builtin import Fixed, builtin
 from jrbd._compiler.cpu.launch import launch_of
 from jrbd._compiler.graph import Unsupported
 from jrbd._compiler.signature import Signature
+from jrbd._errors import Error
 
 R = TypeVar("R")
 _KNOWN_LEAVES = (np.ndarray, np.generic, jax.Array, float, int)
@@ -54,6 +55,9 @@ def on_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any])
                 return executable(*[y if x is example else fresh(x) for x, example, y in zip(leaves, known, placed)])
             except TypeError:
                 leaves = signature.checked(leaves)
+            except ValueError as error:
+                signature.checked(leaves)
+                raise Error(f"`{signature.name}` was captured for arrays on other devices. {error}") from None
             return executable(*leaves)
 
     return run

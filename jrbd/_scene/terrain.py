@@ -1,8 +1,9 @@
 """Ground whose height is given on a grid."""
 
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -56,8 +57,16 @@ def terrain_height(terrain: Terrain, xy: Float[Array, "2"]) -> Float[Array, ""]:
     cell = jnp.clip(jnp.floor(place), 0, last - 1).astype(np.int32)
     (i, j), (u, v) = cell, place - cell
     is_along_x = u >= v
-    first, opposite = heights[i, j], heights[i + 1, j + 1]
-    between = jnp.where(is_along_x, heights[i + 1, j], heights[i, j + 1])
+
+    def triangle(heights: Array, i: Array, j: Array, is_along_x: Array) -> tuple[Array, Array, Array]:
+        return heights[i, j], jnp.where(is_along_x, heights[i + 1, j], heights[i, j + 1]), heights[i + 1, j + 1]
+
+    # JAX cannot type a look-up whose indices are sharded over explicit mesh axes, so that is left to XLA.
+    mesh, look_up = jax.typeof(place).sharding.mesh, triangle
+    if mesh.explicit_axes:
+        whole = jax.NamedSharding(mesh, jax.P())
+        look_up = cast(Any, jax.sharding.auto_axes)(triangle, axes=mesh.explicit_axes, out_sharding=whole)
+    first, between, opposite = look_up(heights, i, j, is_along_x)
     more, less = jnp.where(is_along_x, u, v), jnp.where(is_along_x, v, u)
     return terrain.origin[2] + first + more * (between - first) + less * (opposite - between)
 

@@ -133,6 +133,21 @@ def check_rollouts():
         assert not EXCHANGES.search(compiled.as_text())
 
 
+def check_terrain(kind):
+    terrain, mesh = jrbd.Terrain(X[:, 0], 0.3, (-1, -0.3)), jax.make_mesh((4,), ("i",), axis_types=(kind,))
+    xy, heights = X[:, 0, :2], jax.jit(with_gradients(jrbd.terrain_height))
+    sharded = jax.device_put(xy, jax.NamedSharding(mesh, P("i")))
+    expected = jax.tree.leaves(heights(terrain, xy))
+    with jax.set_mesh(mesh):
+        compiled = heights.lower(terrain, sharded).compile()
+        assert_close(jax.tree.leaves(compiled(terrain, sharded)), expected)
+    assert not EXCHANGES.search(compiled.as_text())
+
+    captured = jrbd.capture(jrbd.terrain_height, terrain, sharded)
+    with np.testing.assert_raises_regex(jrbd.Error, "other devices"):
+        captured(terrain, jax.device_put(xy, jax.devices()[1]))
+
+
 def check_export(kind):
     mesh = jax.make_mesh((4,), ("i",), axis_types=(kind,))
     spec = jax.ShapeDtypeStruct((12, 3), float, sharding=jax.NamedSharding(mesh.abstract_mesh, P("i")))
@@ -156,6 +171,7 @@ with jax.enable_x64(True):
     for kind in (AxisType.Auto, AxisType.Explicit):
         check_meshes(kind)
         check_dynamics(kind)
+        check_terrain(kind)
         check_export(kind)
     check_rollouts()
     check_uneven()
