@@ -35,6 +35,13 @@ def test_gradients_by_dense_products(case, as_large):
     assert_close(jrbd.coriolis_matrix(robot, q, v) @ v, case.torques(q, v, 0 * a) - case.torques(q, 0 * v, 0 * a))
 
 
+def test_osc_inertia_by_a_loop(case, as_large):
+    q = case.state()[0]
+    J = np.asarray(jrbd.frame_jacobian(case.robot, q, "tool2"))
+    expected = np.linalg.inv(J @ np.linalg.solve(case.mass_matrix(q), J.T) + 0.1 * np.eye(6))
+    assert_close(jrbd.osc_inertia(as_large(case.robot), q, "tool2", damping=0.1), expected)
+
+
 @pytest.mark.parametrize("leaders", [(), {2: 1}])
 def test_the_loops_are_differentiable(as_large, leaders):
     case = random_tree(0, ("spherical", "prismatic", "revolute"), (-1, 0, 0), leaders)

@@ -52,16 +52,24 @@ def _project(link: Link, forces: Forces) -> tuple[Forces, Float[Array, "n joint_
     return jax.vmap(link.X.force_to_parent)(forces), forces @ link.S.T
 
 
-def _by_columns(robot: Robot, algorithm: Callable[..., V], q: Q) -> Square:
-    """The matrix of an algorithm that is linear at rest without gravity. As one loop, its code stays short."""
+def _at_rest(robot: Robot, algorithm: Callable[..., V], q: Q, rows: Float[Array, "n nv"]) -> Float[Array, "n nv"]:
+    """An algorithm of each row, at rest without gravity, where it is linear. As one loop, its code stays short."""
     weightless, zero = dataclasses.replace(robot, gravity=jnp.zeros_like(robot.gravity)), jnp.zeros(robot.nv, q.dtype)
-    return symmetric(jax.lax.map(lambda x: algorithm(weightless, q, zero, x, None), jnp.eye(robot.nv, dtype=q.dtype)))
+    return jax.lax.map(lambda x: algorithm(weightless, q, zero, x, None), rows)
+
+
+def _by_columns(robot: Robot, algorithm: Callable[..., V], q: Q) -> Square:
+    return symmetric(_at_rest(robot, algorithm, q, jnp.eye(robot.nv, dtype=q.dtype)))
 
 
 def _products(tree: Tree) -> tuple[int, int]:
     """About how many products the straight-line code for the mass matrix takes, and that for its inverse."""
     pairs = int(tree.follows.sum())
     return 25 * pairs, 25 * pairs + len(tree.follows) * pairs // 2
+
+
+def _inverts_by_loop(tree: Tree) -> bool:
+    return _products(tree)[1] > _STRAIGHT_PRODUCTS and not tree.has_followers
 
 
 @public
@@ -85,7 +93,7 @@ def crba(robot: Robot, q: Q) -> Square:
 def minv(robot: Robot, q: Q) -> Square:
     """The inverse of the mass matrix, full and symmetric."""
     require_regular(robot)
-    if _products(robot._tree)[1] > _STRAIGHT_PRODUCTS and not robot._tree.has_followers:
+    if _inverts_by_loop(robot._tree):
         return _by_columns(robot, articulated_accelerations, q)
     return inverse_of(factors(crba(robot, q)), q.dtype)
 
@@ -101,7 +109,11 @@ def osc_inertia(
     """
     require_regular(robot)
     J = frame_jacobian(robot, q, frame, reference=reference)
-    mobility = J @ jax.vmap(solve, (None, 0), 1)(factors(crba(robot, q)), J) + damping * jnp.eye(6, dtype=q.dtype)
+    if _inverts_by_loop(robot._tree):
+        responses = _at_rest(robot, articulated_accelerations, q, J).T
+    else:
+        responses = jax.vmap(solve, (None, 0), 1)(factors(crba(robot, q)), J)
+    mobility = J @ responses + damping * jnp.eye(6, dtype=q.dtype)
     factored = factors(mobility)
     growth = jnp.concatenate([scale for scale, _ in factored]) * jnp.diag(mobility)
     is_regular = ((growth > 0) & (growth * jnp.finfo(q.dtype).eps < 1 / 64)).all()
