@@ -55,6 +55,18 @@ def test_a_payloads_inertia_may_be_a_diagonal():
     assert_close(ROBOT.with_payload("tip", 1.0, inertia=[1, 2, 3]), full)
 
 
+def test_a_traced_payload_mends_only_the_joints_that_carry_it():
+    builder = jrbd.Builder()
+    for name, mass in (("stand", 0), ("cart", 1), ("feather", 0)):
+        builder.add_link(name, mass, inertia=[mass] * 3)
+    builder.add_joint("track", "prismatic", "stand", "cart", axis=(1, 0, 0))
+    builder.add_joint("lift", "prismatic", "cart", "feather")
+    inverse = jax.jit(lambda robot, mass, frame: jrbd.minv(robot.with_payload(frame, mass), Q), static_argnums=2)
+    assert_close(inverse(builder.build(), 1.0, "feather"), np.diag([0.5, 1]))
+    with pytest.raises(jrbd.ModelError, match="'lift'"):
+        inverse(builder.build(), 1.0, "cart")
+
+
 def test_zero_turns_gravity_off():
     assert ROBOT.replace(gravity=0).gravity.tolist() == [0, 0, 0]
 

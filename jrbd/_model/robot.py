@@ -305,7 +305,14 @@ class Robot(eqx.Module):
         batches |= {"robot.inertia": self.inertia.shape[:-2]}
         joint_batch(batches | {"frame_positions": p.shape[:-1], "frame_rotations": R.shape[:-2]})
         added = inertial_parameters(load, center, spread, p, R)
-        return self.replace(inertia=fresh(self.inertia) + (np.arange(self.nb) == body)[:, None] * added[..., None, :])
+        robot = self.replace(inertia=fresh(self.inertia) + (np.arange(self.nb) == body)[:, None] * added[..., None, :])
+        if self._singular and is_traced(robot.inertia, robot.armature):
+            # Whatever it weighs, a load does not mend joints that do not move it.
+            tree = self._tree
+            moves = abs(tree.coupling[tree.moved_by[tree.body_segments[body]]]).sum(0)
+            if not any(moves[self.v_slice(joint)].any() for joint in self._singular):
+                return dataclasses.replace(robot, _singular=self._singular)
+        return robot
 
     def with_geometry(self, geometry: Geometry) -> "Robot":
         """A copy whose geometry is leaves, so that functions can be differentiated and batched in it.
