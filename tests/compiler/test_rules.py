@@ -94,6 +94,15 @@ def test_random_functions_and_their_gradients(steps):
     assert_same(jax.jit(outcome, static_argnums=0)(jrbd.fuse(f)), jax.jit(outcome, static_argnums=0)(f), 1e-10)
 
 
+def test_a_large_output_of_one_problem_is_copied_by_a_loop():
+    def f(x):
+        rows = jax.lax.map(lambda k: jnp.sin(k * x) * x[::-1], jnp.linspace(0, 1, 400))
+        return jnp.concatenate([rows.T, -rows.T, jnp.tile(x[:, None], 99), rows.T[:, :9] * 2, jnp.eye(8)], 1), rows > 0
+
+    x = np.linspace(-1, 2, 8)
+    assert_same(jrbd.fuse(f)(x), jax.jit(f)(x), 1e-14)
+
+
 def everything(x, A, i):
     return [FUNCTIONS[name](x, A, i) for name in ("unary", "binary", "integers", "logic", "large product", "loops")]
 

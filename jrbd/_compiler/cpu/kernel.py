@@ -74,9 +74,8 @@ def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buff
             is_cleared = output.count(ZERO) > 16
             if is_cleared:
                 code.clear(code.buffer(k), out.size * SIZES[out.type])
-            for j, handle in enumerate(output):
-                if handle != ZERO or not is_cleared:
-                    block.store(handle, out.type, Place(j * SIZES[out.type], 1, k))
+            handles = {j * SIZES[out.type]: h for j, h in enumerate(output) if h != ZERO or not is_cleared}
+            block.write_output(handles, out.type, k)
         steps = block.finish()
         write_steps(code, steps)
     handler.define_single(module, code.name, len(ins), len(outs), scratch.size)

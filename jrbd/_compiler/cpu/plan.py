@@ -83,6 +83,8 @@ class Gather(NamedTuple):
     size: int
     sources: list[list[int]]
     targets: list[list[int]]
+    buffer: int | None = None
+    """Where the targets are, if not in scratch memory."""
 
 
 class Repeat(NamedTuple):
@@ -205,6 +207,16 @@ class Block:
         self._segments[node].stores.setdefault(node, []).append(store)
         if lasts and place.buffer is None and not handle & 1:
             self.homes.setdefault(node, place)
+
+    def write_output(self, handles: dict[int, int], type_: str, buffer: int) -> None:
+        """Has values written at these offsets of a buffer. Many that only need copying take a loop, not code each."""
+        copied = {offset: handle for offset, handle in handles.items() if handle >> 1 not in self._segments}
+        copied = copied if len(copied) > SEGMENT_LENGTH else {}
+        for offset, handle in handles.items():
+            if offset not in copied:
+                self.store(handle, type_, Place(offset, 1, buffer))
+        if sources := [self.place_of(handle, type_).offset for handle in copied.values()]:
+            self.steps.append(Gather(SIZES[type_], [sources], [list(copied)], buffer))
 
     def place_of(self, handle: int, type_: str) -> Place:
         """A slot that holds a value, in every lane, for as long as the block runs."""

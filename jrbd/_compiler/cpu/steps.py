@@ -40,8 +40,9 @@ def _write_gather(code: Code, gather: Gather, iteration: str) -> None:
     for table in (gather.sources, gather.targets):
         name = code.module.table([offset for row in table for offset in row])
         rows.append(code.at(name, iteration if len(table) > 1 else 0, 4 * count))
+    base = "%s" if gather.buffer is None else code.buffer(gather.buffer)
     with code.loop(count) as j:
-        code.store(v, code.load(v, "%s", code.entry(rows[0], j)), "%s", code.entry(rows[1], j))
+        code.store(v, code.load(v, "%s", code.entry(rows[0], j)), base, code.entry(rows[1], j))
 
 
 def _write_loop(code: Code, loop: Repeat) -> None:
