@@ -30,10 +30,15 @@ def fresh(value: Any) -> Any:
 
 def as_array(name: str, value: Any) -> Any:
     """`value` as an array of real numbers. JAX arrays pass unchanged."""
+    if getattr(value, "requires_grad", False):
+        raise Error(
+            f"`{name}` is a tensor that autograd follows, and its gradient would be lost here. Use `jrbd.torch`: its "
+            "`Target`, its `*_wrt_params` functions, or its `fuse` around a function that makes the robot."
+        )
     if not isinstance(value, jax.Array):
         try:
             value = namespace(value).asarray(value)
-        except (TypeError, ValueError, RuntimeError) as error:  # The last, from a tensor that autograd follows.
+        except (TypeError, ValueError, RuntimeError) as error:  # The last, from a list of such tensors.
             raise Error(f"`{name}` is not an array of numbers: {error}") from None
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (np.floating, np.integer, np.bool_)):
         raise Error(f"`{name}` has dtype {value.dtype}, expected real numbers.")

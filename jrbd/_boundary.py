@@ -22,6 +22,7 @@ import numpy as np
 
 from jrbd._arrays import as_array, batch_shape, check_flag, fresh, joint_batch
 from jrbd._compiler.fuse import call_fused
+from jrbd._compiler.sharding import sharded_alike
 from jrbd._errors import Error
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -169,7 +170,8 @@ def _mapped(f: Callable[[list[Any]], Any], leaves: Sequence[Any], batches: dict[
     batch = joint_batch(batches)
     has_axis = [len(shape) == len(batch) for shape in batches.values()]
     axes = [0 if has and len(x) == batch[0] else None for x, has in zip(leaves, has_axis)]
-    return jax.vmap(f, (axes,))([x[0] if has and axis is None else x for x, has, axis in zip(leaves, has_axis, axes)])
+    leaves = [x[0] if has and axis is None else x for x, has, axis in zip(leaves, has_axis, axes)]
+    return jax.vmap(f, (axes,))(sharded_alike(leaves, axes))
 
 
 @overload

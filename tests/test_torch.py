@@ -135,7 +135,7 @@ def test_bad_input():
         jt.inverse_dynamics(ROBOT, q, q.to("meta"))
     with pytest.raises(jrbd.Error, match="closes over a tensor that requires a gradient"):
         jt.capture(lambda v: jt.inverse_dynamics(ROBOT, q, v), q)
-    with pytest.raises(jrbd.Error, match="`gravity` is not an array"):
+    with pytest.raises(jrbd.Error, match="`gravity` is a tensor that autograd follows"):
         ROBOT.replace(gravity=random((3,))[0])
 
 

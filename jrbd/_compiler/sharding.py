@@ -34,6 +34,20 @@ def aligned(operands: Sequence[Any]) -> list[Any]:
     return results
 
 
+def sharded_alike(xs: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:
+    """For `vmap`, which refuses a mix: where one mapped first axis is sharded over explicit axes, all are."""
+    avals = [jax.typeof(x) for x, axis in zip(xs, axes) if axis == 0]
+    lead = next((aval for aval in avals if unstable.explicit_axes(aval)[0]), None)
+    if lead is None:
+        return list(xs)
+
+    def resharded(x: Any) -> Any:
+        first, rest = unstable.explicit_axes(lead)[0], unstable.explicit_axes(jax.typeof(x))[1:]
+        return jax.reshard(x, lead.sharding.update(spec=jax.P(first, *(None if e == first else e for e in rest))))
+
+    return [x if axis is None else resharded(x) for x, axis in zip(xs, axes)]
+
+
 def like(x: Any, aval: Any) -> Any:
     """`x`, sharded over explicit axes as `aval` is."""
     return x if unstable.explicit_axes(jax.typeof(x)) == unstable.explicit_axes(aval) else jax.reshard(x, aval.sharding)

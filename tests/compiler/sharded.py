@@ -106,6 +106,10 @@ def check_dynamics(kind):
     result = jrbd.forward_dynamics(robot, *sharded)
     assert_close(result, jrbd.forward_dynamics(robot, *state))
     assert result.sharding.is_equivalent_to(sharded[0].sharding, 2)
+    # Batched arguments that are not sharded, such as a target's weights, follow those that are.
+    assert_close(jrbd.forward_dynamics(robot, state[0], sharded[1], state[2]), result)
+    error = jax.jit(lambda q, p: jrbd.pose_error(robot, q, jrbd.Target(robot.frame_names[-1], p)))
+    assert_close(error(sharded[0], X[:, 0]), error(state[0], X[:, 0]))
 
     gradient = jax.jit(jax.grad(lambda robot, state: (jrbd.forward_dynamics(robot, *state) ** 2).sum()))
     expected = gradient(robot, state)
