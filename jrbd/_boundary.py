@@ -58,7 +58,8 @@ class _Pytree(NamedTuple):
 
     def accept(self, name: str, value: Any) -> Any:
         if isinstance(value, self.type):
-            return value._refreshed() if hasattr(value, "_refreshed") else value
+            # From the class: Equinox takes longer to bind a method than a kernel takes to run.
+            return self.type._refreshed(value) if hasattr(self.type, "_refreshed") else value
         if value is None and self.is_optional:
             return None
         if self.takes_several and isinstance(value, list | tuple) and all(isinstance(x, self.type) for x in value):

@@ -20,7 +20,6 @@ from public_calls import COMPILERS, FUNCTIONS, ON_DEVICE, ON_HOST, SMALL, argume
 import jrbd
 import jrbd.numpy as jn
 import jrbd.torch as jt
-from jrbd._compiler.cpu import launch
 
 ROOT = Path(__file__).parents[1]
 ROBOT = jrbd.robots.cartpole()
@@ -120,8 +119,7 @@ def test_large_arrays_of_any_layout(module):
     assert_same(results, [[jrbd.crba(ROBOT, q)] * 2 for q in layouts], type(convert(block)))
 
 
-def test_large_numpy_batches_keep_every_argument_live(monkeypatch):
-    monkeypatch.setattr(launch, "_LARGEST_BATCH", np.inf, raising=False)
+def test_large_numpy_batches_keep_every_argument_live():
     q, v = np.random.default_rng(0).normal(size=(2, 5001, 2))
     for robot, dt, method in [
         (ROBOT, 0.1, "euler"),

@@ -99,7 +99,7 @@ def capture(fn: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
     """`fn`, compiled now for arguments like these, with NumPy arrays in and out and float64 within. Host only.
 
     `fn` is traced by JAX, and may call the functions of `jrbd` and of `jrbd.numpy`. Arrays and numbers among the
-    arguments stay live, a robot's leaves included. For one state or a small batch, the result calls its kernel
+    arguments stay live, a robot's leaves included. Where `fn` is one kernel on a CPU, the result calls that
     directly: quickest on C-contiguous arrays, and on the very robot that was the example.
 
     Raises:

@@ -18,7 +18,7 @@ from jrbd._model.robot import Robot
 from jrbd._model.tree import Tree
 from jrbd.spatial._algebra import Force, Motion
 from jrbd.spatial._conventions import from_xyzw
-from jrbd.spatial._rotations import Matrix, Vector, homogeneous, matrix_to_quaternion
+from jrbd.spatial._rotations import Matrix, Vector, homogeneous, quaternion_of_exact
 from jrbd.spatial._transform import Transform
 
 Homogeneous = Float[Array, "4 4"]
@@ -166,7 +166,7 @@ def kinematics(robot: Robot, q: Q, v: V | None = None) -> Kinematics:
 
 @jax.jit(static_argnums=2)
 def _position_and_quaternion(origin: Vector, pose: Transform, convention: Any) -> Float[Array, "7"]:
-    return jnp.concatenate([origin + pose.position, from_xyzw(matrix_to_quaternion(pose.rotations[0]), convention)])
+    return jnp.concatenate([origin + pose.position, from_xyzw(quaternion_of_exact(pose.rotations[0]), convention)])
 
 
 @public

@@ -77,6 +77,11 @@ def quaternion_to_matrix(quaternion: Quaternion) -> Matrix:
 @jax.jit
 def matrix_to_quaternion(rotation: Matrix) -> Quaternion:
     """The unit quaternion of a rotation matrix, with a scalar part that is not negative."""
+    return unit(quaternion_of_exact(rotation))
+
+
+def quaternion_of_exact(rotation: Matrix) -> Quaternion:
+    """The same, for a matrix that is orthonormal to rounding error."""
     trace, w = jnp.trace(rotation), axial(rotation)
     # This is 4 q qᵀ. The row with the largest diagonal entry is the best-conditioned multiple of q.
     block = rotation + rotation.T + (1 - trace) * jnp.eye(3, dtype=w.dtype)
@@ -84,7 +89,7 @@ def matrix_to_quaternion(rotation: Matrix) -> Quaternion:
     for i in range(3):
         better = block[i, i] > size
         best, size = jnp.where(better, jnp.append(block[i], w[i]), best), jnp.where(better, block[i, i], size)
-    return unit(jnp.where(best[3] < 0, -best, best))
+    return best * (jnp.where(best[3] < 0, -0.5, 0.5) / jnp.sqrt(size))
 
 
 def _half_angle(w: Vector) -> tuple[Scalar, Scalar]:

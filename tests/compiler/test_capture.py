@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jrbd
-from jrbd._compiler.cpu import builtin, launch
+from jrbd._compiler.cpu import builtin
 
 ROBOT = jrbd.robots.cartpole()
 Q, V, TAU = np.random.default_rng(0).normal(size=(3, 2))
@@ -155,7 +155,6 @@ def test_threads(batch):
 @pytest.mark.parametrize("threads", [1, 2, 64])
 def test_a_batch_is_shared_out_over_threads(monkeypatch, threads):
     monkeypatch.setattr(builtin, "thread_count", lambda: threads)
-    monkeypatch.setattr(launch, "_LARGEST_BATCH", np.inf, raising=False)
     states = np.random.default_rng(3).normal(size=(2, 3, 100_003, 2))
     captured = jrbd.numpy.capture(jrbd.forward_dynamics, ROBOT, *states[0])
     assert inspect.isbuiltin(captured)

@@ -15,8 +15,7 @@ from jrbd._compiler.cpu.lowering import compiled, run_on_cpu
 from jrbd._compiler.graph import Unsupported
 from jrbd._compiler.program import Program
 
-# Beyond these, XLA's threads and its loops over large arrays repay the cost of going through it.
-_LARGEST_BATCH = 64
+# Beyond this, XLA's loops over large arrays repay the cost of going through it.
 _LARGEST_ARRAY = 50_000
 _LONG_OPERATIONS = 50_000
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type")
@@ -40,8 +39,6 @@ def launch_of(name: str, jaxpr: unstable.Jaxpr) -> Launch:
     count = max((math.prod(common_batch([v.aval for v in e.invars], e.params["rank"])) for e in calls), default=1)
     if jaxpr.effects or any(e.params["program"].backend == "xla" for e in calls):
         raise Unsupported("it asks for XLA")
-    if count > _LARGEST_BATCH:
-        raise Unsupported("its batch is worth threads")
     is_long = True
     if count == 1:
         others = [v.aval for e in equations if e.primitive.name not in ("fused", "jit") for v in e.outvars]
