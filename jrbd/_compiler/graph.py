@@ -76,6 +76,10 @@ class Loop:
         self.body, self.length = body, length
         self.invariants, self.carries, self.inputs, self.outputs = map(list, types)
 
+    def __repr__(self) -> str:
+        """All of it, since the kernel cache knows a graph by its text."""
+        return f"Loop({vars(self)})"
+
 
 def pruned(nodes: Sequence[Node], outputs: Iterable[Sequence[int]]) -> Function:
     """The nodes that the outputs depend on, in their order."""

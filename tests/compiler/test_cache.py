@@ -5,15 +5,18 @@ import os
 import subprocess
 import sys
 
+import jax
+import numpy as np
 import pytest
 
+import jrbd
 from jrbd._compiler.cpu import cache
 
 PROGRAM = """
 import jax, jrbd, numpy as np, sys
-from jrbd._compiler.cpu import engine
+from jrbd._compiler.cpu import engine, lowering
 if sys.argv[1:]:
-    engine.object_code = None
+    engine.object_code = lowering.batch_kernel = None
 x = np.arange(30, dtype=np.float32).reshape(10, 3)
 np.testing.assert_array_equal(jax.vmap(jrbd.fuse(lambda x: x * x[::-1] + 2))(x), x * x[:, ::-1] + 2)
 """
@@ -29,8 +32,17 @@ def folder(tmp_path, monkeypatch):
 def test_processes_share_a_cache_and_a_later_one_does_not_compile(folder):
     racing = [subprocess.Popen([sys.executable, "-c", PROGRAM]) for _ in range(2)]
     assert [process.wait(120) for process in racing] == [0, 0]
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.iterdir())) == 2  # The IR and the machine code.
     subprocess.run([sys.executable, "-c", PROGRAM, "without a compiler"], check=True, timeout=120)
+
+
+@pytest.mark.parametrize(("factor", "steps"), [(1.001, 3000), (1.001 + 1e-12, 3000), (1.001, 3001)])
+def test_loops_that_differ_only_inside_are_told_apart(factor, steps, folder):
+    def grow(x, factor, steps):
+        return jrbd.fuse(lambda x: jax.lax.fori_loop(0, steps, lambda _, x: factor * x, x))(x)
+
+    grow(np.ones(9), 1.001, 3000)
+    np.testing.assert_allclose(grow(np.ones(9), factor, steps), factor**steps, rtol=1e-12)
 
 
 @pytest.mark.parametrize(

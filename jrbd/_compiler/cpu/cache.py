@@ -1,4 +1,4 @@
-"""Machine code on disk, so that a later process skips LLVM. A cache that cannot be used is only slower.
+"""Kernels on disk, so that a later process need not compile them. A cache that cannot be used is only slower.
 
 The folder is `JRBD_CACHE_DIR`, or `jrbd` in the user's cache folder; the value `off` turns it off. Since its files are
 run, it is used only while nobody but its owner can write to it.

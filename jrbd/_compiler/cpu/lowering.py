@@ -1,7 +1,13 @@
 """Runs a batch of a program's problems on a CPU kernel."""
 
+import functools
+import hashlib
+import json
 import math
+import os
+import zlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +16,9 @@ import numpy as np
 
 from jrbd._compiler.batch import common_batch
 from jrbd._compiler.cpu import engine, target
-from jrbd._compiler.cpu.kernel import Buffer, Mode, batch_kernel, single_kernel
+from jrbd._compiler.cpu.cache import cached
+from jrbd._compiler.cpu.handler import api_version
+from jrbd._compiler.cpu.kernel import Buffer, Kernel, Mode, batch_kernel, single_kernel
 from jrbd._compiler.graph import Function, Unsupported
 from jrbd._compiler.program import Program
 
@@ -29,6 +37,23 @@ class Compiled(NamedTuple):
     operations: int
 
 
+def _kernel(is_single: bool, *parts: Any) -> Kernel:
+    """Writing a kernel's IR takes longer than compiling it, so that is kept on disk too."""
+
+    def make() -> bytes:
+        return zlib.compress(json.dumps((single_kernel if is_single else batch_kernel)(*parts)).encode(), 1)
+
+    name = hashlib.sha256(repr((_version(), api_version(), is_single, parts)).encode()).hexdigest()[:32]
+    return Kernel(*json.loads(zlib.decompress(cached(name, make))))
+
+
+@functools.cache
+def _version() -> bytes:
+    """Differs wherever the compiler's source does. Without the source, it differs for every process."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    return hashlib.sha256(b"".join(sources) or os.urandom(16)).digest()
+
+
 def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool, ...]) -> Compiled:
     """The kernel for operands of these modes, or for one problem."""
     host = target.host()
@@ -38,7 +63,8 @@ def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool,
         operands = sorted({param[0] for kind, _, _, param in nodes if kind == "input"})
         outputs, places = [k for k, result in enumerate(results) if result], {k: i for i, k in enumerate(operands)}
         nodes = [(*n[:3], (places[n[3][0]], n[3][1])) if n[0] == "input" else n for n in nodes]
-        kernel = (single_kernel if ins is None else batch_kernel)(
+        kernel = _kernel(
+            ins is None,
             Function(nodes, [results[k] for k in outputs]),
             [_buffer(program.ins[k], "each" if ins is None else ins[k]) for k in operands],
             [_buffer(program.outs[k], "summed" if summed[k] else "each") for k in outputs],

@@ -233,8 +233,8 @@ class Block:
         gathers: list[Step] = []
         for size in sorted({SIZES[t] for t in types}):
             columns = [k for k, t in enumerate(types) if SIZES[t] == size]
-            tables = ([[row[k].offset for k in columns] for row in rows] for rows in (sources, targets))
-            gathers.append(Gather(size * self.lanes, *tables))
+            reads, writes = ([[row[k].offset for k in columns] for row in rows] for rows in (sources, targets))
+            gathers.append(Gather(size * self.lanes, reads, writes))
         return gathers
 
     def _stage(self, values: Sequence[int], types: Sequence[str], lasts: bool = True) -> tuple[int, int, list[Place]]:
