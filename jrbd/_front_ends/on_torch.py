@@ -19,6 +19,7 @@ from jrbd._compiler.signature import Signature
 from jrbd._errors import Error
 from jrbd._front_ends import tensors
 from jrbd._front_ends.autograd import Indices, Operation, Step
+from jrbd._front_ends.direct import direct_call
 from jrbd._front_ends.mirror import Mirror, is_argument, plain
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
@@ -51,6 +52,8 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
     args, kwargs = structure.unflatten(put(leaves, where, map(tensors.to_jax, operands)))
     if is_traced:  # Under `capture`, `export` or `fuse`.
         return fn(*args, **kwargs)
+    if x64 and device == tensors.CPU and (direct := direct_call(fn, args, kwargs)):
+        return jax.tree.map(torch.from_numpy, direct(*args))
     with jax.enable_x64(x64):
         result = fn(*args, **kwargs)
 
