@@ -14,6 +14,7 @@ from jrbd._dynamics import mass, terms
 def as_large(monkeypatch):
     """Lowers the thresholds, and gives a function that renames a robot so that no earlier trace serves it."""
     monkeypatch.setattr(mass, "_STRAIGHT_PRODUCTS", 0)
+    monkeypatch.setattr(mass, "_STRAIGHT_FACTORS", 0)
     monkeypatch.setattr(terms, "_STRAIGHT_ENTRIES", 0)
     return lambda robot: robot.replace(name="large")
 

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 
 from jrbd._boundary import public
 from jrbd._dynamics.aba import articulated_accelerations
-from jrbd._dynamics.mass import crba, require_regular
+from jrbd._dynamics.mass import require_regular, solve_mass
 from jrbd._dynamics.rnea import Wrenches, torque_adjoint, torques
 from jrbd._model.configuration import Q, V, difference
 from jrbd._model.robot import Robot
-from jrbd.spatial._factors import factors, solve
 
 
 @public
@@ -75,7 +74,7 @@ def forward_dynamics(robot: Robot, q: Q, v: V, tau: V, *, f_ext: Wrenches | None
 def _accelerations(robot: Robot, q: Q, v: V, tau: V, f_ext: Wrenches | None) -> V:
     if robot._tree.has_followers:
         # A follower passes a constraint torque to its leader, which the articulated recursion cannot express.
-        return solve(factors(crba(robot, q)), tau - inverse_dynamics(robot, q, v, f_ext=f_ext))
+        return solve_mass(robot, q, (tau - inverse_dynamics(robot, q, v, f_ext=f_ext))[None])[0]
     return articulated_accelerations(robot, q, v, tau, f_ext)
 
 

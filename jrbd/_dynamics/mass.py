@@ -17,13 +17,14 @@ from jrbd._model.configuration import Q, Scalar, V, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD, Tree
 from jrbd.spatial._algebra import Parameters, spatial_inertia, symmetric
-from jrbd.spatial._factors import factors, inverse_of, solve
+from jrbd.spatial._factors import factors, inverse_of, solve, swept_inverse
 
 Square = Float[Array, "nv nv"]
 Forces = Float[Array, "n 6"]
 
 # Beyond this, straight-line code takes too long to compile. A humanoid with hands stays below it.
 _STRAIGHT_PRODUCTS = 150_000
+_STRAIGHT_FACTORS = 100  # The rows of a matrix, likewise.
 
 
 def require_regular(robot: Robot) -> None:
@@ -72,6 +73,10 @@ def _inverts_by_loop(tree: Tree) -> bool:
     return _products(tree)[1] > _STRAIGHT_PRODUCTS and not tree.has_followers
 
 
+def _is_swept(robot: Robot) -> bool:
+    return robot.nv > _STRAIGHT_FACTORS and robot._tree.has_followers
+
+
 @public
 def crba(robot: Robot, q: Q) -> Square:
     """The mass matrix, full and symmetric, with the armature on its diagonal."""
@@ -95,7 +100,17 @@ def minv(robot: Robot, q: Q) -> Square:
     require_regular(robot)
     if _inverts_by_loop(robot._tree):
         return _by_columns(robot, articulated_accelerations, q)
-    return inverse_of(factors(crba(robot, q)), q.dtype)
+    M = crba(robot, q)
+    return swept_inverse(M) if _is_swept(robot) else inverse_of(factors(M), q.dtype)
+
+
+def solve_mass(robot: Robot, q: Q, rows: Float[Array, "n nv"]) -> Float[Array, "n nv"]:
+    """The accelerations that each row of torques gives, at rest and without gravity."""
+    if _inverts_by_loop(robot._tree):
+        return _at_rest(robot, articulated_accelerations, q, rows)
+    if _is_swept(robot):
+        return rows @ minv(robot, q)
+    return jax.vmap(solve, (None, 0))(factors(crba(robot, q)), rows)
 
 
 @public
@@ -109,11 +124,7 @@ def osc_inertia(
     """
     require_regular(robot)
     J = frame_jacobian(robot, q, frame, reference=reference)
-    if _inverts_by_loop(robot._tree):
-        responses = _at_rest(robot, articulated_accelerations, q, J).T
-    else:
-        responses = jax.vmap(solve, (None, 0), 1)(factors(crba(robot, q)), J)
-    mobility = J @ responses + damping * jnp.eye(6, dtype=q.dtype)
+    mobility = J @ solve_mass(robot, q, J).T + damping * jnp.eye(6, dtype=q.dtype)
     factored = factors(mobility)
     growth = jnp.concatenate([scale for scale, _ in factored]) * jnp.diag(mobility)
     is_regular = ((growth > 0) & (growth * jnp.finfo(q.dtype).eps < 1 / 64)).all()

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from jrbd.spatial._algebra import symmetric
 
 Square = Float[Array, "n n"]
 Column = Float[Array, "n"]
@@ -38,3 +41,17 @@ def inverse_of(factored: Factors, dtype: Any) -> Square:
         last = jnp.concatenate([edge, scale - row @ edge])
         inverse = jnp.concatenate([jnp.concatenate([inverse, edge[:, None]], 1), last[None]])
     return inverse
+
+
+def swept_inverse(M: Square) -> Square:
+    """The inverse as a loop, whose code is only as large as the matrix: the sweep operator.
+
+    Each step sweeps the first row and column and moves them last, so that no index changes from step to step.
+    """
+
+    def sweep(M: Square, _: None) -> tuple[Square, None]:
+        scale = 1 / M[:1, :1]
+        row = M[:1, 1:] * scale
+        return jnp.block([[symmetric(M[1:, 1:] - M[1:, :1] * row), row.T], [row, -scale]]), None
+
+    return -jax.lax.scan(sweep, M, length=len(M))[0]
