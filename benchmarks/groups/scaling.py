@@ -1,5 +1,7 @@
 """Two cores against one."""
 
+import numpy as np
+
 import jrbd
 from benchmarks.groups.dynamics import gradient
 from benchmarks.harness import machine
@@ -13,6 +15,7 @@ FUNCTIONS = {
     "`grad` of `forward_dynamics`": gradient(jrbd.forward_dynamics),
 }
 SIZES = (BATCH, 16 * BATCH)
+TURNS = 4
 ROWS = [(name, size) for name in FUNCTIONS for size in SIZES]
 
 
@@ -28,7 +31,8 @@ def run(subjects, peers):
         table.dash("Not measured: the process cannot be pinned to two cores.")
         return table
     for subject in subjects:
-        one, two = (machine.in_fresh_process(times, subject.spec, cores=cores) for cores in (1, 2))
+        turns = [[machine.in_fresh_process(times, subject.spec, cores=cores) for cores in (1, 2)] for _ in range(TURNS)]
+        one, two = np.min(turns, 0)
         for (name, size), slow, fast in zip(ROWS, one, two):
             table.add(subject.name, name, f"{size:,}", figure(slow * 1e9), figure(fast * 1e9), f"{slow / fast:.2f}×")
     return table
