@@ -1,6 +1,5 @@
 """Runs a batch of a program's problems on a CPU kernel."""
 
-import functools
 import hashlib
 import json
 import math
@@ -25,6 +24,9 @@ from jrbd._compiler.program import Program
 # A chunk is some tens of microseconds of work, which pays for waking a thread.
 _CHUNK_OPERATIONS = 100_000
 _SUMMED_CHUNKS = 256
+# The compiler's source as it is imported, since an upgrade may replace it later. Without it, no process reuses IR.
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
+_VERSION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES)) or os.urandom(16)).digest()
 
 
 class Compiled(NamedTuple):
@@ -43,15 +45,8 @@ def _kernel(is_single: bool, *parts: Any) -> Kernel:
     def make() -> bytes:
         return zlib.compress(json.dumps((single_kernel if is_single else batch_kernel)(*parts)).encode(), 1)
 
-    name = hashlib.sha256(repr((_version(), api_version(), is_single, parts)).encode()).hexdigest()[:32]
+    name = hashlib.sha256(repr((_VERSION, api_version(), is_single, parts)).encode()).hexdigest()[:32]
     return Kernel(*json.loads(zlib.decompress(cached(name, make))))
-
-
-@functools.cache
-def _version() -> bytes:
-    """Differs wherever the compiler's source does. Without the source, it differs for every process."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    return hashlib.sha256(b"".join(sources) or os.urandom(16)).digest()
 
 
 def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool, ...]) -> Compiled:
