@@ -1,5 +1,6 @@
 """Arrays that users hand in: concrete ones stay in NumPy float64, traced ones in JAX."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -55,6 +56,13 @@ def batch_shape(name: str, value: Any, core: tuple[int, ...]) -> tuple[int, ...]
     if rank < 0 or shape[rank:] != core:
         raise Error(f"`{name}` has shape {shape}, expected {core} after any leading batch axes.")
     return shape[:rank]
+
+
+def core_leaves(value: Any) -> Iterator[tuple[str, Any, tuple[int, ...]]]:
+    """The field, the value and the shape without batch axes of each leaf of a pytree that has `_core_shapes()`."""
+    for field, cores in value._core_shapes().items():
+        for leaf, core in zip(jax.tree.leaves(getattr(value, field)), cores if isinstance(cores, list) else [cores]):
+            yield field, leaf, core
 
 
 def joint_batch(batches: dict[str, tuple[int, ...]]) -> tuple[int, ...]:

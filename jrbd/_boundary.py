@@ -31,7 +31,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _STATE_AXES = {"nq", "nv", "nu", "nx", "ndx", "nq_all", "nv_all"}
 
 
-class _Array(NamedTuple):
+class ArrayArgument(NamedTuple):
     axes: tuple[str, ...]
     is_integer: bool
     is_optional: bool
@@ -83,17 +83,22 @@ class _Closure(eqx.Module):
         return eqx.combine(self.arrays, self.static[1].unflatten(self.static[0]))(*args)
 
 
-def _kind(annotation: Any) -> _Array | _Pytree | type[_Closure] | None:
+def _kind(annotation: Any) -> ArrayArgument | _Pytree | type[_Closure] | None:
     if typing.get_origin(annotation) is Callable:
         return _Closure
     options = typing.get_args(annotation) or (annotation,)
     is_optional = type(None) in options
     for option in options:
         if hasattr(option, "dim_str"):
-            return _Array(tuple(option.dim_str.split()), "float32" not in option.dtypes, is_optional)
+            return ArrayArgument(tuple(option.dim_str.split()), "float32" not in option.dtypes, is_optional)
         if hasattr(option, "_core_shapes"):
             return _Pytree(option, is_optional, any(typing.get_origin(o) is Sequence for o in options))
     return None
+
+
+def array_arguments(fn: Callable[..., Any]) -> dict[str, ArrayArgument]:
+    kinds = {name: _kind(p.annotation) for name, p in inspect.signature(fn).parameters.items()}
+    return {name: kind for name, kind in kinds.items() if isinstance(kind, ArrayArgument)}
 
 
 def _static(name: str, value: Any) -> Any:
@@ -155,7 +160,9 @@ def _batches(kinds: dict[str, Any], values: dict[str, Any]) -> dict[str, tuple[i
 
 
 def _precision(kinds: dict[str, Any], values: dict[str, Any]) -> Any:
-    arrays = {n: k for n, k in kinds.items() if isinstance(k, _Array) and not k.is_integer and values[n] is not None}
+    arrays = {
+        n: k for n, k in kinds.items() if isinstance(k, ArrayArgument) and not k.is_integer and values[n] is not None
+    }
     voters = [values[n] for n, k in arrays.items() if _STATE_AXES.intersection(k.axes)]
     voters = voters or [values[n] for n in arrays]
     return jnp.promote_types(jnp.result_type(float, *voters), np.float32)

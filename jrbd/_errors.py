@@ -31,3 +31,8 @@ def unknown_name(what: str, name: object, valid: Iterable[str]) -> str:
         return f"Unknown {what} {name!r}: there are none."
     closest = difflib.get_close_matches(str(name), valid, n=6, cutoff=0)
     return f"Unknown {what} {name!r}. {'Valid' if len(valid) <= 6 else 'Closest'}: {', '.join(map(repr, closest))}."
+
+
+def check_count(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ModelError(f"There are {count} {what}, more than the limit of {limit}.")

@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import sys
-import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import jrbd
+from jrbd._boundary import ArrayArgument, array_arguments
 from jrbd._cli.robot_file import add_file_arguments, load_file
 from jrbd._compiler.export.export import TARGETS, export
 from jrbd._errors import Error, unknown_name
@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
 def _arguments(fn: Callable[..., Any], robot: Robot, options: argparse.Namespace) -> tuple[dict, dict]:
     """The arguments that are folded in, and examples of those that stay live."""
     parameters, live = inspect.signature(fn).parameters, {}
-    arrays = {name: array for name, p in parameters.items() if (array := _array_type(p.annotation))}
+    arrays = array_arguments(fn)
     fixed, sizes = _options(parameters, options.option), _sizes(robot, arrays, options.size)
     if options.frame and not parameters.keys() & {"frame", "frames", "target"}:
         raise Error(f"`{options.function}` takes no frame.")
@@ -98,16 +98,11 @@ def _frame(options: argparse.Namespace, takes_several: bool) -> Any:
     return options.frame if len(options.frame) > 1 else options.frame[0]
 
 
-def _array_type(annotation: Any) -> Any:
-    options = () if typing.get_origin(annotation) is Callable else (annotation, *typing.get_args(annotation))
-    return next((option for option in options if hasattr(option, "dim_str")), None)
+def _axes(array: ArrayArgument) -> list[str]:
+    return [axis.removeprefix("#") for axis in array.axes]
 
 
-def _axes(array_type: Any) -> list[str]:
-    return array_type.dim_str.replace("#", "").split()
-
-
-def _sizes(robot: Robot, arrays: dict[str, Any], given: list[str]) -> dict[str, int]:
+def _sizes(robot: Robot, arrays: dict[str, ArrayArgument], given: list[str]) -> dict[str, int]:
     sizes = robot._sizes()
     free = {axis for array in arrays.values() for axis in _axes(array) if not axis.isdigit()} - sizes.keys()
     for axis, _, text in (size.partition("=") for size in given):
@@ -119,11 +114,11 @@ def _sizes(robot: Robot, arrays: dict[str, Any], given: list[str]) -> dict[str, 
     return sizes
 
 
-def _example(name: str, array_type: Any, sizes: dict[str, int]) -> np.ndarray:
-    if missing := [axis for axis in _axes(array_type) if not axis.isdigit() and axis not in sizes]:
+def _example(name: str, array: ArrayArgument, sizes: dict[str, int]) -> np.ndarray:
+    if missing := [axis for axis in _axes(array) if not axis.isdigit() and axis not in sizes]:
         raise Error(f"The robot does not settle the shape of `{name}`. Give it with --size {missing[0]}=N.")
-    shape = [sizes[axis] if axis in sizes else int(axis) for axis in _axes(array_type)]
-    return np.zeros(shape, float if "float32" in array_type.dtypes else np.int64)
+    shape = [sizes[axis] if axis in sizes else int(axis) for axis in _axes(array)]
+    return np.zeros(shape, np.int64 if array.is_integer else float)
 
 
 def _options(parameters: Parameters, given: list[str]) -> dict[str, Any]:

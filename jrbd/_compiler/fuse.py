@@ -10,6 +10,7 @@ import numpy as np
 
 from jrbd._compiler import primitive, unstable
 from jrbd._compiler.program import Program, put, take
+from jrbd._compiler.signature import checked_name
 from jrbd._errors import Error, FallbackWarning, unknown_name
 
 P = ParamSpec("P")
@@ -45,11 +46,9 @@ def fuse(fn: Callable[P, R], *, backend: str = "auto") -> Callable[P, R]:
     Args:
         backend: `"xla"` to run plain XLA, which `jax.export` needs.
     """
-    if not callable(fn):
-        raise Error(f"`fn` is a {type(fn).__name__}, expected a function.")
+    name = checked_name(fn)
     if backend not in BACKENDS:
         raise Error(unknown_name("backend", backend, BACKENDS))
-    name = getattr(fn, "__name__", type(fn).__name__)
 
     @functools.partial(jax.jit, static_argnums=0)
     def fused(static: Any, *arrays: Any) -> R:

@@ -18,7 +18,9 @@ _NUMBERS = (bool, int, float)
 _NARROWED = {np.dtype(f"{kind}64"): np.dtype(f"{kind}32") for kind in ("float", "int", "uint")}
 
 
-def name_of(fn: Any) -> str:
+def checked_name(fn: Any) -> str:
+    if not callable(fn):
+        raise Error(f"`fn` is a {type(fn).__name__}, expected a function.")
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
@@ -69,10 +71,8 @@ class Signature:
     """
 
     def __init__(self, fn: Callable[..., Any], examples: tuple[Any, ...]) -> None:
-        if not callable(fn):
-            raise Error(f"`fn` is a {type(fn).__name__}, expected a function.")
+        self.name, self.parameters = checked_name(fn), _parameter_names(fn, len(examples))
         leaves, self.structure = jax.tree.flatten(examples)
-        self.name, self.parameters = name_of(fn), _parameter_names(fn, len(examples))
         self._names = [name for pair in zip(self.parameters, examples) for name in leaf_names(*pair)]
         self.live = [i for i, x in enumerate(leaves) if _is_array(x) or isinstance(x, _NUMBERS)]
         self.names = take(self._names, self.live)

@@ -7,11 +7,9 @@ from typing import Any
 import jax
 import torch
 
-from jrbd._compiler.program import put, take
+from jrbd._compiler.program import Indices, put, take
 from jrbd._errors import Error
 from jrbd._front_ends import tensors
-
-Indices = tuple[int, ...]
 
 
 class Operation:

@@ -34,6 +34,8 @@ def direct_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     """The kernel of a large batch, which reads NumPy's memory in place where XLA would copy it."""
     if not any(type(x) is np.ndarray and x.nbytes >= LARGE_BYTES for x in args) or fn not in _BATCHED:
         return None
+    if jax.default_backend() != "cpu":
+        return None
     kinds = tuple(map(_kind, args))
     if None in kinds or unstable.is_tracing() or not all(type(x) in (str, bool) for x in kwargs.values()):
         return None
@@ -46,6 +48,5 @@ def direct_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     with jax.enable_x64(True):
         signature = Signature(bound := functools.partial(fn, **kwargs), args)
         jaxpr, result = signature.trace(bound, widen=True)
-        structure = jax.tree.structure(result)
-        direct = without_xla(signature, jaxpr, args, structure) if jax.default_backend() == "cpu" else None
+        direct = without_xla(signature, jaxpr, args, jax.tree.structure(result))
     return _direct_calls.setdefault(key, direct.on_arguments if direct else None)

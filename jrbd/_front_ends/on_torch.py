@@ -14,11 +14,11 @@ import jrbd
 from jrbd._arrays import fresh
 from jrbd._compiler import unstable
 from jrbd._compiler.capture import is_immutable, on_xla, without_xla
-from jrbd._compiler.program import put, take
+from jrbd._compiler.program import Indices, put, take
 from jrbd._compiler.signature import Signature
 from jrbd._errors import Error
 from jrbd._front_ends import tensors
-from jrbd._front_ends.autograd import Indices, Operation, Step
+from jrbd._front_ends.autograd import Operation, Step
 from jrbd._front_ends.direct import direct_call
 from jrbd._front_ends.mirror import Mirror, is_argument, plain
 

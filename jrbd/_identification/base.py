@@ -11,12 +11,12 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Float, Int
 
-from jrbd._arrays import is_traced
+from jrbd._arrays import core_leaves, is_traced
 from jrbd._dynamics.regressors import inverse_dynamics_regressor
 from jrbd._errors import Error
 from jrbd._identification.qr import triangular_factor
 from jrbd._model.configuration import integrate
-from jrbd._model.robot import Robot
+from jrbd._model.robot import Robot, checked_robot
 
 
 class BaseParameters(NamedTuple):
@@ -27,15 +27,12 @@ class BaseParameters(NamedTuple):
 @contextlib.contextmanager
 def on_host(function: str, robot: Robot) -> Iterator[None]:
     """Checks that `robot` is one concrete robot, and has JAX compute at once and in float64, whatever its mode."""
-    if not isinstance(robot, Robot):
-        raise Error(f"`robot` is a {type(robot).__name__}, expected a Robot.")
-    if is_traced(robot):
+    if is_traced(checked_robot(robot)):
         raise Error(f"`{function}` runs on the host, so `robot` cannot be traced. Call it outside `jit` and `grad`.")
-    for field, core in robot._core_shapes().items():
-        for leaf, shape in zip(jax.tree.leaves(getattr(robot, field)), core if isinstance(core, list) else [core]):
-            if np.shape(leaf) != shape:
-                name = f"robot.{field.lstrip('_')}"
-                raise Error(f"`{name}` has shape {np.shape(leaf)}, expected {shape}: `{function}` takes one robot.")
+    for field, leaf, shape in core_leaves(robot):
+        if np.shape(leaf) != shape:
+            name = f"robot.{field.lstrip('_')}"
+            raise Error(f"`{name}` has shape {np.shape(leaf)}, expected {shape}: `{function}` takes one robot.")
     with jax.enable_x64(True), jax.core.eval_context():
         yield
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.parsers import expat
 
-from jrbd._errors import ModelError
-from jrbd._loaders.limits import MAX_BYTES, MAX_DEPTH, MAX_ELEMENTS, MAX_MARKS, check_count
+from jrbd._errors import ModelError, check_count
+from jrbd._loaders.limits import MAX_BYTES, MAX_DEPTH, MAX_ELEMENTS, MAX_MARKS
 
 XACRO = re.compile(r"\$[{(]")
 RUN_XACRO = "is unexpanded xacro. Run `xacro` on the file first."

@@ -1,7 +1,5 @@
 """How large a description may be: far beyond real robots, and checked before the work that each limit bounds."""
 
-from jrbd._errors import ModelError
-
 MAX_BYTES = 32 * 2**20
 MAX_ELEMENTS = 200_000
 MAX_MARKS = 1_000_000
@@ -24,8 +22,3 @@ MAX_SAMPLES = 20_000_000
 """The most numbers that an MJCF's height fields, built-in meshes and actuator states may ask for."""
 MAX_KEY_POSITIONS = 200_000
 """The most keyframes times joints."""
-
-
-def check_count(what: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise ModelError(f"There are {count} {what}, more than the limit of {limit}.")

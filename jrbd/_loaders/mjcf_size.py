@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 
-from jrbd._errors import ModelError
+from jrbd._errors import ModelError, check_count
 from jrbd._loaders.document import Element
 from jrbd._loaders.limits import (
     MAX_COPIES,
@@ -15,7 +15,6 @@ from jrbd._loaders.limits import (
     MAX_OTHERS,
     MAX_SAMPLES,
     MAX_SHAPES,
-    check_count,
 )
 from jrbd._model.assembly import MAX_JOINTS
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
-from jrbd._errors import ModelError
+from jrbd._errors import ModelError, check_count
 from jrbd._loaders.document import RUN_XACRO, XACRO, Element, cleaned, parse, read_text
-from jrbd._loaders.limits import MAX_BYTES, MAX_COPIES, MAX_ELEMENTS, MAX_FILE_DEPTH, MAX_FILES, check_count
+from jrbd._loaders.limits import MAX_BYTES, MAX_COPIES, MAX_ELEMENTS, MAX_FILE_DEPTH, MAX_FILES
 from jrbd._loaders.mesh_paths import in_folders, on_disk
 from jrbd._loaders.mjcf_materials import Color, number_materials
 from jrbd._loaders.mjcf_size import Size, checked_size
@@ -42,8 +42,7 @@ class Source:
         # No two models use the same line, so that a line in one of MuJoCo's messages tells the file too.
         self._places: list[str] = []
         self._paths: dict[Element, Path] = {}
-        self._files = self._bytes = 0
-        self._copies = 0
+        self._files = self._bytes = self._copies = 0
         directory = Path.cwd() if path is None else path.absolute().parent
         self.text, _ = self._model(root, directory, () if path is None else (path.resolve(),))
         self.faulty_colors = [self._place(element) for element in self._miscolored]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jrbd._errors import ModelError, unknown_name
+from jrbd._errors import ModelError, check_count, unknown_name
 from jrbd._loaders.document import RUN_XACRO, Element
-from jrbd._loaders.limits import MAX_LINKS, MAX_SHAPES, check_count
+from jrbd._loaders.limits import MAX_LINKS, MAX_SHAPES
 from jrbd._loaders.urdf_node import ATTRIBUTES, CHILDREN, Node
 from jrbd._loaders.urdf_visuals import add_visuals
 from jrbd._model.assembly import check_joint_count

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jrbd._errors import Error, ModelError, unknown_name
+from jrbd._errors import Error, ModelError, check_count, unknown_name
 from jrbd._model.description import (
     ONE_COORDINATE,
     ROOT_JOINT,
@@ -54,8 +54,7 @@ def assemble(
         chains[next(iter(chains))] = [root_joint]
     entries = {joint.name: joint for chain in chains.values() for joint in chain}
     check_joint_count(sum(joint.kind != "fixed" for joint in entries.values()))
-    if (dofs := sum(sizes(joint.kind)[1] for joint in entries.values())) > MAX_DOFS:
-        raise ModelError(f"There are {dofs} degrees of freedom, more than the limit of {MAX_DOFS}.")
+    check_count("degrees of freedom", sum(sizes(joint.kind)[1] for joint in entries.values()), MAX_DOFS)
     welded, following = locked_positions(entries, lock, convention), {}
     if mimic:
         following, still = resolve_followers(entries, welded)
@@ -112,8 +111,7 @@ def assemble(
 
 
 def check_joint_count(count: int) -> None:
-    if count > MAX_JOINTS:
-        raise ModelError(f"There are {count} moving joints, more than the limit of {MAX_JOINTS}.")
+    check_count("moving joints", count, MAX_JOINTS)
 
 
 def _floats_already(description: Description, chains: Chains) -> bool:

@@ -5,11 +5,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrbd._arrays import as_array, is_traced
+from jrbd._arrays import as_array, core_leaves, is_traced
 from jrbd._errors import Error
 from jrbd._kinematics.frames import fk_batched
 from jrbd._model.robot import Robot
@@ -25,10 +24,8 @@ def check_single(name: str, value: Any, expected: type) -> None:
     """Refuses all but one concrete robot or terrain."""
     if not isinstance(value, expected):
         raise Error(f"`{name}` is a {type(value).__name__}, expected a {expected.__name__}.")
-    for field, cores in value._core_shapes().items():  # pyright: ignore[reportAttributeAccessIssue]
-        for leaf, core in zip(jax.tree.leaves(getattr(value, field)), cores if isinstance(cores, list) else [cores]):
-            if is_traced(leaf) or np.ndim(leaf) != len(core):
-                raise Error(f"`{name}` is traced or has batch axes. The viewer takes concrete ones, one at a time.")
+    if any(is_traced(leaf) or np.ndim(leaf) != len(core) for _, leaf, core in core_leaves(value)):
+        raise Error(f"`{name}` is traced or has batch axes. The viewer takes concrete ones, one at a time.")
 
 
 def configurations(name: str, robot: Robot, value: ArrayLike, rank: int) -> np.ndarray:

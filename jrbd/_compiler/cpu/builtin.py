@@ -105,8 +105,7 @@ class _Writer:
         if spec.shape or spec.dtype.name not in FLOATS:
             return self.array(value, spec)
         code, t = self.code, SCALARS[spec.dtype.name]
-        slot, kind = f"%{code.label()}", code.load("ptr", value, _TYPE, 8)
-        code.lines.insert(1, f"{slot} = alloca {t}")
+        slot, kind = code.on_stack(spec.dtype.itemsize), code.load("ptr", value, _TYPE, 8)
         is_float = self.is_object(kind, float)
         if t == "double":
             is_float = code.op(f"or i1 {is_float}, {self.is_object(kind, np.float64)}")

@@ -225,25 +225,19 @@ def define_batch(module: Module, setup: str, chunk: str, operands: int, results:
 
 def call_without_xla(code: Code, handler: str, operands: Sequence[str], results: Sequence[str]) -> str:
     """Calls a handler on these addresses, on this thread alone. Gives whether it failed, for want of memory."""
-
-    def on_stack(size: int) -> str:
-        name = f"%{code.label()}"
-        code.lines.insert(1, f"{name} = alloca i8, i32 {max(size, 8)}, align 8")
-        return name
-
     # Every service fails. A handler that cannot learn the number of threads uses none, and then needs no future.
     with code.module.function("ptr %arguments", "ptr") as service:
         service.do("ret ptr %arguments")
-    frame, api = on_stack(_FRAME["future"] + 8), on_stack(max(_API.values()) + 8)
+    frame, api = code.on_stack(_FRAME["future"] + 8), code.on_stack(max(_API.values()) + 8)
     for offset in _API.values():
         code.store("ptr", service.name, api, offset, 8)
     for field, value in (("extension", "null"), ("context", "null"), ("api", api)):
         code.store("ptr", value, frame, _FRAME[field], 8)
     for part, addresses in (("operands", operands), ("results", results)):
-        array = on_stack(8 * len(addresses))
+        array = code.on_stack(8 * len(addresses))
         code.store("ptr", array, frame, _FRAME[part], 8)
         for k, address in enumerate(addresses):
-            buffer = on_stack(_BUFFER_DATA + 8)
+            buffer = code.on_stack(_BUFFER_DATA + 8)
             code.store("ptr", address, buffer, _BUFFER_DATA, 8)
             code.store("ptr", buffer, array, 8 * k, 8)
     return code.op(f"icmp ne ptr {code.op(f'call ptr {handler}(ptr {frame})')}, null")

@@ -151,6 +151,12 @@ class Code:
         first = self.op(f"insertelement {t} poison, {scalar} {value}, i64 0")
         return self.op(f"shufflevector {t} {first}, {t} poison, <{lanes} x i32> zeroinitializer")
 
+    def on_stack(self, size: int) -> str:
+        """Memory that is taken on entry to the function. Not for use inside a `loop`, whose lines it would move."""
+        name = f"%{self.label()}"
+        self.lines.insert(1, f"{name} = alloca i8, i32 {max(size, 8)}, align 8")
+        return name
+
     def label(self) -> str:
         return f"b{next(self._names)}"
 

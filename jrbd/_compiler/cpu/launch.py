@@ -52,10 +52,8 @@ def launch_of(name: str, jaxpr: unstable.Jaxpr) -> Launch:
     outputs = _follow(jaxpr, list(range(len(jaxpr.in_avals))), launches)
     filled = [k for k, aval in enumerate(jaxpr.out_avals) if aval.size]
     if len(launches) == 1:
-        (target, operands, results), places = (
-            launches[0],
-            {k: outputs[k] for k in filled if type(outputs[k]) is _Result},
-        )
+        target, operands, results = launches[0]
+        places = {k: outputs[k] for k in filled if type(outputs[k]) is _Result}
         is_whole = len(places) == len(filled) and sorted(x.buffer for x in places.values()) == list(range(results))
         if is_whole and all(isinstance(x, int | np.ndarray) for x in operands):
             return Launch(engine.address(target), operands, sorted(places, key=places.__getitem__), is_long)

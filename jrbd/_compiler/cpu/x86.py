@@ -108,7 +108,7 @@ def write_segment(code: Code, segment: Segment) -> bool:
         elif kind == "load":
             lines.append(f"{'vbroadcasts' + letter if value in narrow else move} {operand},{to}")
         elif kind == "copy":
-            lines.append(f"vmovaps {names[sources[0] or 0]},{to}")
+            lines.append(f"vmovaps {names[sources[0]]},{to}")
         else:
             form, first, second = _form(register, sources)
             operand += f"{{1to{lanes}}}" * (value in narrow)
