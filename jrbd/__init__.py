@@ -4,29 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 from jrbd import robots, spatial
+from jrbd._building.builder import Builder
 from jrbd._compiler.capture import capture
 from jrbd._compiler.export.export import export
 from jrbd._compiler.fuse import fuse
-from jrbd._control.costs import (
-    Cost,
-    com_cost,
-    frame_cost,
-    input_limit_cost,
-    joint_limit_cost,
-    momentum_cost,
-    quadratic_input_cost,
-    quadratic_state_cost,
-)
-from jrbd._control.integrators import StepGradient, integrator, integrator_gradient
-from jrbd._control.plant import (
-    linearize,
-    plant_step,
-    plant_step_gradient,
-    plant_step_hessian,
-    rollout,
-    state_difference,
-    state_integrate,
-)
 from jrbd._dynamics.centroidal import CenterOfMass, Centroidal, ccrba, cmm_time_variation, com, dccrba
 from jrbd._dynamics.energy import Energy, energy
 from jrbd._dynamics.equations import (
@@ -54,6 +35,9 @@ from jrbd._dynamics.regressors import (
 )
 from jrbd._dynamics.second_order import ForwardDynamicsHessian, InverseDynamicsHessian, fdsva_so, idsva_so
 from jrbd._errors import DataWarning, Error, FallbackWarning, ModelError, ModelWarning
+from jrbd._files.height_fields import load_terrain
+from jrbd._files.load import from_mujoco, load
+from jrbd._geometry.terrain import Terrain, terrain_height
 from jrbd._identification.base import BaseParameters, base_parameters
 from jrbd._identification.identify import Identification, identify
 from jrbd._identification.physical import inertia_from_unconstrained, inertia_to_unconstrained
@@ -69,8 +53,7 @@ from jrbd._kinematics.end_effector import (
 from jrbd._kinematics.frames import Kinematics, external_force, fk_batched, kinematics
 from jrbd._kinematics.jacobians import frame_jacobian, frame_jacobian_dot
 from jrbd._kinematics.targets import Target, pose_error
-from jrbd._loaders.load import from_mujoco, load
-from jrbd._model.builder import Builder
+from jrbd._kinematics.visuals import VisualMesh, VisualPoses, visual_mesh, visual_poses, visual_vertices
 from jrbd._model.configuration import (
     difference,
     expand_positions,
@@ -86,9 +69,27 @@ from jrbd._model.configuration import (
 from jrbd._model.conversion import State, convert_state
 from jrbd._model.robot import Geometry, Robot, stack
 from jrbd._model.visuals import Visual
-from jrbd._scene.height_fields import load_terrain
-from jrbd._scene.terrain import Terrain, terrain_height
-from jrbd._scene.visuals import VisualMesh, VisualPoses, visual_mesh, visual_poses, visual_vertices
+from jrbd._moved import keep_earlier_names as _keep_earlier_names
+from jrbd._optimal.costs import (
+    Cost,
+    com_cost,
+    frame_cost,
+    input_limit_cost,
+    joint_limit_cost,
+    momentum_cost,
+    quadratic_input_cost,
+    quadratic_state_cost,
+)
+from jrbd._simulation.integrators import StepGradient, integrator, integrator_gradient
+from jrbd._simulation.stepping import (
+    linearize,
+    plant_step,
+    plant_step_gradient,
+    plant_step_hessian,
+    rollout,
+    state_difference,
+    state_integrate,
+)
 from jrbd._viewer.figure import Figure
 from jrbd._viewer.viewer import Viewer
 
@@ -103,6 +104,8 @@ else:
             return _importlib.import_module(f"jrbd.{name}")
         raise AttributeError(f"module 'jrbd' has no attribute {name!r}")
 
+
+_keep_earlier_names()
 
 rnea = inverse_dynamics
 aba = forward_dynamics

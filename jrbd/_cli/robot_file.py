@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jrbd._errors import ModelWarning
-from jrbd._loaders.load import load
+from jrbd._files.load import load
 from jrbd._model.robot import Robot
 
 

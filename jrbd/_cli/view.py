@@ -6,8 +6,8 @@ from pathlib import Path
 
 from jrbd._cli.robot_file import add_file_arguments, load_file
 from jrbd._errors import ModelError, ModelWarning
-from jrbd._scene.height_fields import load_terrains
-from jrbd._scene.terrain import Terrain
+from jrbd._files.height_fields import load_terrains
+from jrbd._geometry.terrain import Terrain
 from jrbd._viewer.handle import chosen_frame
 from jrbd._viewer.viewer import Viewer
 from jrbd.robots import panda

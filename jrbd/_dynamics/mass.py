@@ -13,11 +13,11 @@ from jrbd._dynamics.rnea import torques
 from jrbd._errors import ModelError
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._kinematics.links import Link, inwards, links_at, on_segments
+from jrbd._linalg.factors import factors, inverse_of, solve, swept_inverse
 from jrbd._model.configuration import Q, Scalar, V, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD, Tree
 from jrbd.spatial._algebra import Parameters, spatial_inertia, symmetric
-from jrbd.spatial._factors import factors, inverse_of, solve, swept_inverse
 
 Square = Float[Array, "nv nv"]
 Forces = Float[Array, "n 6"]

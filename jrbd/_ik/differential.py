@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jrbd._arrays import as_array, batch_shape, namespace
 from jrbd._boundary import public
 from jrbd._errors import Error
-from jrbd._ik.box_qp import minimize_in_box
 from jrbd._ik.selection import check_sign, selected
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
+from jrbd._linalg.box_qp import minimize_in_box
 from jrbd._model.configuration import Q, Scalar, V
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import symmetric

@@ -17,9 +17,9 @@ from jrbd._boundary import public
 from jrbd._ik.selection import Selection, selected
 from jrbd._kinematics.links import posture_at
 from jrbd._kinematics.targets import Target, error_and_jacobian
+from jrbd._linalg.damped import damped_solve
 from jrbd._model.configuration import Q, Scalar, V, integrate, normalize
 from jrbd._model.robot import Robot
-from jrbd.spatial._factors import factors, solve
 
 Errors = Float[Array, "targets 6"]
 PerCoordinate = Float[Array, "#nq"]
@@ -50,19 +50,6 @@ def is_solved(
     squares = (errors.reshape(-1, 2, 3) ** 2).sum(-1)
     is_near = (squares[:, 0] <= position_tolerance**2) & (squares[:, 1] <= rotation_tolerance**2)
     return (is_near | jnp.stack([target.weight == 0 for target in targets])).all()
-
-
-def damped_solve(J: Float[Array, "m n"], residual: Array, damping: Scalar, refinements: int = 0) -> Float[Array, "n"]:
-    """The `x` that minimises `|J x - residual|² + damping |x|²`. Refinements take off the damping's bias."""
-    is_wide = len(J) <= J.shape[1]
-    gram = J @ J.T if is_wide else J.T @ J
-    # Rounding must not be able to make the matrix indefinite.
-    damping = damping + 4 * jnp.finfo(J.dtype).eps * jnp.trace(gram) + jnp.finfo(J.dtype).tiny ** 0.25
-    factored, x = factors(gram + damping * jnp.eye(len(gram), dtype=J.dtype)), jnp.zeros(J.shape[1], J.dtype)
-    for _ in range(1 + refinements):
-        left = residual - J @ x
-        x += solve(factored, left) @ J if is_wide else solve(factored, left @ J)
-    return x
 
 
 def on_limits(selection: Selection, q: Q, lower: Q, upper: Q) -> tuple[Array, Array]:

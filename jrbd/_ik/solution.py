@@ -12,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from jrbd._arrays import as_array, is_traced
 from jrbd._boundary import public
 from jrbd._errors import Error
-from jrbd._ik.search import Errors, PerCoordinate, damped_solve, is_solved, linearized, on_limits, search, weighted
+from jrbd._ik.search import Errors, PerCoordinate, is_solved, linearized, on_limits, search, weighted
 from jrbd._ik.selection import check_sign, selected
 from jrbd._kinematics.targets import Target
+from jrbd._linalg.damped import damped_solve
 from jrbd._model.configuration import Q, Scalar, V, checked_robot, integrate, normal_samples
 from jrbd._model.robot import Robot
 

@@ -12,13 +12,12 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jrbd._arrays import as_array, as_leaf, fresh, is_traced, joint_batch, namespace
 from jrbd._errors import Error, unknown_name
-from jrbd._model.description import open_ended
-from jrbd._model.poses import nearest_rotation
 from jrbd._model.singular import singular_joints
-from jrbd._model.tree import WORLD, Frame, Tree, snapped
+from jrbd._model.tree import WORLD, Frame, Tree, open_ended, snapped
 from jrbd._model.visuals import Visual
 from jrbd.spatial._algebra import inertial_parameters
 from jrbd.spatial._conventions import Convention
+from jrbd.spatial._host import nearest_rotation
 
 LEAVES = ("inertia", "gravity", "armature", "damping", "friction", "stiffness", "spring_reference")
 _LIMITS = ("lower", "upper", "velocity_limit", "effort_limit", "input_limit")

@@ -17,6 +17,12 @@ Floats = tuple[float, ...]
 ORIGIN: Floats = (0.0, 0.0, 0.0)
 IDENTITY: Floats = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 WORLD = -1
+LARGEST = 1e30  # Far beyond any robot, and small enough that products of a few such numbers stay finite.
+
+
+def open_ended(limits: np.ndarray) -> np.ndarray:
+    """Infinity for limits that stand for none, such as the largest float, whose range would overflow."""
+    return np.where(abs(limits) > LARGEST, np.copysign(np.inf, limits), limits)
 
 
 def snapped(values: np.ndarray) -> Floats:

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from jrbd._arrays import as_array, core_leaves, is_traced
 from jrbd._errors import Error
+from jrbd._geometry.primitives import Surface, joined
+from jrbd._geometry.surfaces import visual_surfaces
 from jrbd._kinematics.frames import fk_batched
 from jrbd._model.robot import Robot
 from jrbd._model.visuals import Floats
-from jrbd._scene.shapes import Surface, joined
-from jrbd._scene.surfaces import visual_surfaces
 from jrbd._viewer.skeleton import skeleton
 
 _FLAT = ("box", "plane", "mesh")

@@ -8,9 +8,9 @@ import numpy as np
 from jrbd._errors import Error
 from jrbd._ik.solution import inverse_kinematics
 from jrbd._kinematics.targets import Target
-from jrbd._model.poses import quaternion_rotation
 from jrbd._model.robot import Robot
 from jrbd._viewer.figure import Figure, frame_poses
+from jrbd.spatial._host import quaternion_rotation
 
 _TOOL = re.compile(r"(?i)(?<![a-z])(tcp|tool0?|ee|tip|attachment)(?![a-z])")
 

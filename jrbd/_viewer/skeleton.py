@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from jrbd._geometry.primitives import Surface, primitive
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD
-from jrbd._scene.shapes import Surface, primitive
 
 _BONE = (0.55, 0.58, 0.63, 1.0)
 _JOINT = (0.95, 0.55, 0.15, 1.0)

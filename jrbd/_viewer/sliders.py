@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from jrbd._model.description import WITH_QUATERNION
+from jrbd._building.description import WITH_QUATERNION
 from jrbd._viewer.figure import Figure
 
 _TURN = ("rx", "ry", "rz")

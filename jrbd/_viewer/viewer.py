@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jrbd._errors import Error, ModelError, ModelWarning
+from jrbd._geometry.extra import viewer_package
+from jrbd._geometry.terrain import Terrain, terrain_surface
 from jrbd._model.robot import Robot
 from jrbd._model.visuals import Floats, checked_color
-from jrbd._scene.extra import viewer_package
-from jrbd._scene.terrain import Terrain, terrain_surface
 from jrbd._viewer.figure import Figure, add_surface, check_single, configurations
 from jrbd._viewer.handle import Handle, chosen_frame
 from jrbd._viewer.playback import Playback

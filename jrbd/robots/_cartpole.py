@@ -1,6 +1,6 @@
 """A pole on a cart."""
 
-from jrbd._model.builder import Builder
+from jrbd._building.builder import Builder
 from jrbd._model.robot import Robot
 from jrbd.robots._parts import BLUE, DARK, SILVER, add_rod
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jrbd._model.builder import Builder
-from jrbd._model.description import ROOT_JOINT
+from jrbd._building.builder import Builder
+from jrbd._building.description import ROOT_JOINT
 from jrbd._model.robot import Robot
 from jrbd.robots._inertia import symmetric
 from jrbd.robots._parts import BLUE, DARK, SILVER, add_rod

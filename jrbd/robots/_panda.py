@@ -2,7 +2,7 @@
 
 import math
 
-from jrbd._model.builder import Builder
+from jrbd._building.builder import Builder
 from jrbd._model.robot import Robot
 from jrbd.robots._inertia import symmetric
 from jrbd.robots._parts import BLUE, DARK, SILVER, WHITE, add_rod

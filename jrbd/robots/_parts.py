@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jrbd._model.builder import Builder
-from jrbd._model.poses import unit
+from jrbd._building.builder import Builder
+from jrbd.spatial._host import unit
 
 WHITE = (0.93, 0.93, 0.94)
 SILVER = (0.66, 0.68, 0.72)

@@ -1,0 +1,1 @@
+"""The `Builder`, and how its description becomes a `Robot`."""

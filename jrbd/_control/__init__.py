@@ -1,1 +1,0 @@
-"""Stepping a robot through time, and what optimisers need around that."""

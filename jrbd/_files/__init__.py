@@ -1,0 +1,1 @@
+"""Reads robots from files, through the `Builder`."""

@@ -1,0 +1,114 @@
+"""Loads a robot from a file or from text, whichever format it is in."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from jrbd._arrays import check_flag
+from jrbd._errors import Error, ModelError
+from jrbd._files.document import Element, cleaned, parse, read_text
+from jrbd._files.mesh_paths import checked_folders, find_mesh
+from jrbd._files.mjcf.compile import Compiled, compile_mjcf, mujoco_module
+from jrbd._files.mjcf.read import read_mjcf
+from jrbd._files.mjcf.source import Source
+from jrbd._files.urdf.read import read_urdf
+from jrbd._model.robot import Robot
+from jrbd.spatial._conventions import Convention
+
+
+def load(
+    source: str | os.PathLike[str],
+    *,
+    floating: bool = False,
+    convention: Convention | None = None,
+    mimic: bool = True,
+    lock: Mapping[str, ArrayLike] | None = None,
+    actuated: Sequence[str] | None = None,
+    mesh_paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+) -> Robot:
+    """The robot that a URDF or MJCF describes. Meshes need not exist, unless a body's mass comes from one.
+
+    Args:
+        source: A path, or XML text. The format is told from the content.
+        floating: Whether to give the root link a free joint, named `root_joint`, if it has none.
+        convention: The layout of `q` and `v`. By default `"pinocchio"` for URDF and `"mujoco"` for MJCF.
+        mimic: If false, `<mimic>` is ignored and followers have coordinates of their own.
+        lock: Joints to weld, each with its coordinates. Their followers are welded with them.
+        actuated: The joints that `u` drives, in order. By default an MJCF's actuated joints, if each actuator
+            drives one joint; else all but free joints.
+        mesh_paths: Folders in which to look for meshes, or for the packages that hold them.
+
+    Raises:
+        ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
+        OSError: The file cannot be opened.
+    """
+    check_flag("floating", floating)
+    folders = checked_folders(mesh_paths)
+    with opened(source) as (root, path, label):
+        if root.tag == "robot":
+            directory = Path.cwd() if path is None else Path(os.path.realpath(path.parent))
+            find = functools.cache(lambda name: find_mesh(name, directory, folders))
+            builder = read_urdf(root, convention or "pinocchio", mimic, find)
+        elif root.tag == "mujoco":
+            mjcf = Source(root, path, folders)
+            builder, floating = read_mjcf(compile_mjcf(mjcf, floating), floating), False
+            builder._description.findings.add("an `rgba` that is no colour, ignored", *mjcf.faulty_colors)
+        elif root.tag == "mujocoinclude":
+            raise ModelError("The root element is <mujocoinclude>: this is a fragment. Load the file that includes it.")
+        else:
+            raise ModelError(f"The root element is <{root.tag}>, expected <robot> (URDF) or <mujoco> (MJCF).")
+        robot = builder._assemble(floating, convention, mimic, lock, actuated)
+    builder._description.findings.warn(label)
+    return robot
+
+
+def from_mujoco(
+    mj_model: Any,
+    *,
+    floating: bool = False,
+    convention: Convention | None = None,
+    mimic: bool = True,
+    lock: Mapping[str, ArrayLike] | None = None,
+    actuated: Sequence[str] | None = None,
+) -> Robot:
+    """The robot that a `mujoco.MjModel` holds, with any changes made to it since it was compiled.
+
+    The options are those of `load`. The model is not changed, and the robot shares no memory with it.
+    """
+    if not isinstance(mj_model, mujoco_module().MjModel):
+        raise Error(
+            f"`mj_model` is a {type(mj_model).__name__}, expected a `mujoco.MjModel`. "
+            "Compile an `MjSpec` first; for a path or XML text, use `jrbd.load`."
+        )
+    check_flag("floating", floating)
+    with _naming("MuJoCo model"):
+        builder = read_mjcf(Compiled(mj_model, {}, []), floating)
+        robot = builder._assemble(False, convention, mimic, lock, actuated)
+    builder._description.findings.warn(f"MuJoCo model {robot.name!r}")
+    return robot
+
+
+@contextlib.contextmanager
+def opened(source: str | os.PathLike[str]) -> Iterator[tuple[Element, Path | None, str]]:
+    """The root element of a path or XML text, its path, and the label that each `ModelError` in the block is given."""
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"`source` is a {type(source).__name__}, expected a path or XML text.")
+    is_text = isinstance(source, str) and (source.lstrip("\ufeff \t\r\n")[:1] in ("<", "") or "\n" in source)
+    path = None if is_text else Path(os.path.expanduser(source))
+    label = "XML text" if path is None else str(path)
+    with _naming(label):
+        yield parse(cleaned(str(source) if path is None else read_text(path))), path, label
+
+
+@contextlib.contextmanager
+def _naming(label: str) -> Iterator[None]:
+    """Puts the file's name before the message of a `ModelError`."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{label}: {error}") from None

@@ -1,0 +1,1 @@
+"""MJCF, which MuJoCo compiles."""

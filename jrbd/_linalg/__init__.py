@@ -1,0 +1,1 @@
+"""Small dense linear algebra, written so that kernels fold its zeros away."""

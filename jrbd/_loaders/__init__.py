@@ -1,1 +1,0 @@
-"""Reads URDF and MJCF, through the `Builder`."""

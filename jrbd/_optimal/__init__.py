@@ -1,0 +1,1 @@
+"""Costs, and the solvers that minimise them over trajectories."""

@@ -1,1 +1,0 @@
-"""What is seen of robots and their surroundings: visuals, their meshes, and terrain."""

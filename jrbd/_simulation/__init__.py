@@ -1,0 +1,1 @@
+"""Stepping a robot through time."""
