@@ -68,6 +68,7 @@ from jrbd._model.configuration import (
 )
 from jrbd._model.conversion import State, convert_state
 from jrbd._model.robot import Geometry, Robot, stack
+from jrbd._model.shapes import Shape
 from jrbd._model.visuals import Visual
 from jrbd._moved import keep_earlier_names as _keep_earlier_names
 from jrbd._optimal.costs import (
@@ -134,6 +135,7 @@ __all__ = [
     "ModelError",
     "ModelWarning",
     "Robot",
+    "Shape",
     "State",
     "StepGradient",
     "Target",

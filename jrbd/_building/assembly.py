@@ -70,9 +70,9 @@ def assemble(
             raise ModelError(f"Frame {name!r}: {unknown_name('parent', parent, places)}")
         places[name] = places[parent]._replace(pose=places[parent].pose @ placement)
 
-    for visual in description.visuals:
-        if visual.frame not in places:
-            raise ModelError(f"Visual {visual.name!r}: {unknown_name('frame', visual.frame, places)}")
+    for solid in (*description.visuals, *description.shapes.values()):
+        if solid.frame not in places:
+            raise ModelError(f"{type(solid).__name__} {solid.name!r}: {unknown_name('frame', solid.frame, places)}")
 
     own = {joint.name: entries[joint.name] for joint in joints if joint.leader is None}
     for name, relation in following.items():
@@ -103,6 +103,8 @@ def assemble(
         keyframes=tuple((k, laid_out("neutral", _keyframe(description, k))) for k in description.keyframes),
         aliases=tuple((alias, frame_indices[name]) for alias, name in description.aliases.items()),
         visuals=tuple(description.visuals),
+        shapes=tuple(description.shapes.values()),
+        pairing=description.pairing,
     )
     leaves: dict[str, Any] = {key: np.array(gathered(key)) for key in ("armature", "damping", "friction", "stiffness")}
     leaves["spring_reference"] = np.array(laid_out("spring_reference", {}))

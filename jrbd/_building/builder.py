@@ -23,17 +23,18 @@ from jrbd._building.description import (
     numbers,
     sizes,
 )
+from jrbd._building.solids import checked_solid, with_contact
 from jrbd._errors import Error, ModelError, unknown_name
 from jrbd._model.joints import KINDS
 from jrbd._model.robot import Robot
-from jrbd._model.tree import snapped
-from jrbd._model.visuals import SIZES, Visual, checked_color, checked_triangles
+from jrbd._model.shapes import as_shape
+from jrbd._model.visuals import checked_color
 from jrbd.spatial._conventions import CONVENTIONS, Convention
 from jrbd.spatial._host import nearest_rotation, pose, rpy_rotation, unit
 
 
 class Builder:
-    """Collects links, joints, frames and visuals, in any order, and builds a `Robot` from them.
+    """Collects links, joints, frames, visuals and shapes, in any order, and builds a `Robot` from them.
 
     The one link that is no joint's child is the root. It is fixed to the world, unless built with `floating=True`.
 
@@ -54,6 +55,7 @@ class Builder:
     ) -> None:
         self._description = Description(str(name), checked_convention(convention), numbers("`gravity`", gravity, (3,)))
         self._visual_counts: collections.Counter[str] = collections.Counter()
+        self._shape_counts: collections.Counter[str] = collections.Counter()
 
     def add_link(
         self, name: str, mass: float = 0.0, com: ArrayLike = (0, 0, 0), inertia: ArrayLike | None = None
@@ -222,34 +224,42 @@ class Builder:
             raise ModelError(f"A visual's `frame` is {frame!r}, expected a name.")
         name = f"{frame}_{self._visual_counts[frame]}" if name is None else name
         where = _new("visual", name)
-        if not isinstance(shape, str) or shape not in SIZES:
-            raise ModelError(f"{where} {unknown_name('shape', shape, SIZES)}")
-        is_mesh, count = shape == "mesh", SIZES[shape]
-        if (file is not None) + (vertices is not None) != is_mesh or (faces is not None and vertices is None):
-            raise ModelError(f"{where} a mesh takes either `file` or `vertices` and `faces`, and other shapes neither.")
-        shapes = [(count,), ()] if is_mesh or count == 1 else [(count,)]
-        size = np.full(count, numbers(f"{where} `size`", 1 if is_mesh and size is None else size, *shapes))
-        if not is_mesh and (size < 0).any():
-            raise ModelError(f"{where} the size, {size.tolist()}, is negative.")
-        if file is not None:
-            if not isinstance(file, str | os.PathLike) or not os.fspath(file):
-                raise ModelError(f"{where} `file` is {file!r}, expected a path.")
-            file = str(file) if "://" in str(file) else os.path.abspath(os.path.expanduser(file))
         placement = _placement(where, position, rotation, rpy)
-        self._description.visuals.append(
-            Visual(
-                name,
-                frame,
-                shape,
-                tuple(size.tolist()),
-                snapped(placement[:3, 3]),
-                snapped(placement[:3, :3]),
-                None if color is None else checked_color(f"{where} `color`", color),
-                file,
-                None if vertices is None else checked_triangles(where, vertices, faces),
-            )
-        )
+        visual = checked_solid(where, name, frame, shape, size, placement, file, vertices, faces)
+        if color is not None:
+            visual = visual._replace(color=checked_color(f"{where} `color`", color))
+        self._description.visuals.append(visual)
         self._visual_counts[frame] += 1
+
+    def add_shape(
+        self,
+        frame: str,
+        shape: str,
+        size: ArrayLike | None = None,
+        *,
+        name: str | None = None,
+        position: ArrayLike = (0, 0, 0),
+        rotation: ArrayLike | None = None,
+        rpy: ArrayLike | None = None,
+        file: str | os.PathLike[str] | None = None,
+        vertices: ArrayLike | None = None,
+        faces: ArrayLike | None = None,
+        **contact: ArrayLike,
+    ) -> None:
+        """Adds a collision shape that moves with `frame`. It has no mass. The arguments are those of `add_visual`.
+
+        Args:
+            name: Unique among shapes. By default the frame's name and a count.
+            contact: Any of the contact parameters of a `jrbd.Shape`, such as `friction=0.6` or `contype=0`.
+        """
+        if not isinstance(frame, str):
+            raise ModelError(f"A shape's `frame` is {frame!r}, expected a name.")
+        name = f"{frame}_{self._shape_counts[frame]}" if name is None else name
+        where = _new("shape", name, self._description.shapes)
+        placement = _placement(where, position, rotation, rpy)
+        solid = checked_solid(where, name, frame, shape, size, placement, file, vertices, faces)
+        self._description.shapes[name] = with_contact(as_shape(solid), contact)
+        self._shape_counts[frame] += 1
 
     def add_keyframe(self, name: str, positions: Mapping[str, ArrayLike]) -> None:
         """Names a configuration, by the coordinates of each joint. Joints that are left out stay neutral."""

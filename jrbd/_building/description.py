@@ -1,14 +1,17 @@
 """A robot as a `Builder` collects it: every value checked, but the parts not yet joined."""
 
+import collections
 import dataclasses
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jrbd._errors import ModelError, ModelWarning
 from jrbd._model.joints import elementary_joints
+from jrbd._model.shapes import Pairing, Shape
 from jrbd._model.tree import LARGEST, open_ended
 from jrbd._model.visuals import Visual
 from jrbd.spatial._conventions import Convention
@@ -79,11 +82,30 @@ class Description:
     frames: dict[str, FrameEntry] = dataclasses.field(default_factory=dict)
     keyframes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     visuals: list[Visual] = dataclasses.field(default_factory=list)
+    shapes: dict[str, Shape] = dataclasses.field(default_factory=dict)
+    pairing: Pairing = dataclasses.field(default_factory=Pairing)
+    shape_geoms: list[int] = dataclasses.field(default_factory=list)
+    """For an MJCF, each shape's geom in the compiled model."""
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
     """Further names of frames."""
     actuated: list[str] | None = None
     """The joints that are actuated by default, unless locked. None for all but free joints."""
     findings: Findings = dataclasses.field(default_factory=Findings)
+
+
+def shape_names(shapes: Sequence[tuple[str, str]]) -> list[str]:
+    """Unique names for shapes, from the frame of each and its name in a file, which may be empty or taken."""
+    reserved = {name for _, name in shapes}
+    names: dict[str, None] = {}
+    counts: collections.Counter[str] = collections.Counter()
+    for frame, name in shapes:
+        if not name or name in names:
+            name = f"{name or frame}_{counts[frame]}"
+            while name in reserved or name in names:
+                name += "_"
+        names[name] = None
+        counts[frame] += 1
+    return list(names)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ MAX_DEPTH = 1000
 
 MAX_LINKS = 5000
 MAX_SHAPES = 10_000
-"""The most visuals of a URDF, or geoms and sites of an MJCF."""
+"""The most visuals or collision shapes of a URDF, or geoms and sites of an MJCF."""
 
 MAX_FILES = 1000
 MAX_FILE_DEPTH = 50

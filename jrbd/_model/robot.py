@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jrbd._arrays import as_array, as_leaf, fresh, is_traced, joint_batch, namespace
 from jrbd._errors import Error, unknown_name
+from jrbd._model.shapes import Shape, without
 from jrbd._model.singular import singular_joints
 from jrbd._model.tree import WORLD, Frame, Tree, open_ended, snapped
 from jrbd._model.visuals import Visual
@@ -151,6 +152,16 @@ class Robot(eqx.Module):
         return self._tree.visuals
 
     @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """The shapes that the robot collides with, in the order of its description."""
+        return self._tree.shapes
+
+    @property
+    def collision_pairs(self) -> np.ndarray:
+        """The shapes that are tested against each other: a sorted row of two indices into `shapes` for each pair."""
+        return self._tree.collision_pairs
+
+    @property
     def lower(self) -> np.ndarray:
         """The lower limit of each entry of `q`; -inf where there is none."""
         return _frozen(self._tree.lower)
@@ -204,6 +215,13 @@ class Robot(eqx.Module):
         if body == WORLD:
             raise Error(f"Frame {frame!r} is fixed to the world, so it belongs to no body.")
         return body
+
+    def shape(self, name: str) -> Shape:
+        """One of `shapes`. Its `frame` and `position` suit any function's `frame` and `point`."""
+        shapes = {shape.name: shape for shape in self.shapes}
+        if not isinstance(name, str) or name not in shapes:
+            raise Error(unknown_name("shape", name, shapes))
+        return shapes[name]
 
     def keyframe(self, name: str) -> np.ndarray:
         """A configuration that the description names."""
@@ -282,6 +300,18 @@ class Robot(eqx.Module):
         positions = xp.broadcast_to(old.frame_positions, (*p.shape[:-2], *old.frame_positions.shape[-2:]))
         positions, rotations = xp.concatenate([positions, p], -2), xp.concatenate([old.frame_rotations, R], -3)
         return robot.with_geometry(old._replace(frame_positions=positions, frame_rotations=rotations))
+
+    def without_collisions(self, pairs: Iterable[Sequence[str]]) -> "Robot":
+        """A copy in which, for each pair of frame names, the shapes of the two are not tested against each other."""
+        if isinstance(pairs, str) or not isinstance(pairs, Iterable):
+            raise Error(f"`pairs` is {pairs!r}, expected a list of pairs of frame names.")
+        names, frames = self.frame_names, []
+        for pair in pairs:
+            if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
+                raise Error(f"`pairs` holds {pair!r}, expected a list of pairs of frame names.")
+            frames.append((names[self.frame_index(pair[0])], names[self.frame_index(pair[1])]))
+        pairing = without(self.shapes, self._tree.pairing, frames)
+        return dataclasses.replace(self, _tree=dataclasses.replace(self._tree, pairing=pairing))
 
     def with_base(self, position: ArrayLike, rotation: ArrayLike | None = None) -> "Robot":
         """A copy that stands at `position` and `rotation` in the world, wherever it stood. Both become leaves."""

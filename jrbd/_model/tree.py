@@ -10,6 +10,7 @@ import numpy as np
 
 from jrbd._errors import Error, unknown_name
 from jrbd._model.joints import JointType, elementary_joints
+from jrbd._model.shapes import Pairing, Shape, paired
 from jrbd._model.visuals import Visual
 from jrbd.spatial._conventions import Convention
 
@@ -107,6 +108,8 @@ class Tree:
     aliases: tuple[tuple[str, int], ...] = ()
     """Further names of frames, with the index of each."""
     visuals: tuple[Visual, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    pairing: Pairing = Pairing()  # noqa: RUF009 (a named tuple is immutable)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -196,6 +199,28 @@ class Tree:
     def frame_segments(self) -> np.ndarray:
         """The segment that carries each frame."""
         return np.array([self.body_segments[frame.body] for frame in self.frames], np.int32)
+
+    @functools.cached_property
+    def shape_bodies(self) -> np.ndarray:
+        """The body that carries each shape, or `WORLD`."""
+        return np.array([self.frames[self.frame_indices[shape.frame]].body for shape in self.shapes], np.int32)
+
+    @functools.cached_property
+    def body_parents(self) -> np.ndarray:
+        """The body that each body hangs from, and last `WORLD` for `WORLD`."""
+        parents = np.full(len(self.body_names) + 1, WORLD, np.int32)
+        nearest_body = {WORLD: WORLD}
+        for index, joint in enumerate(self.joints):
+            nearest_body[index] = nearest_body[joint.parent] if joint.body is None else joint.body
+            if joint.body is not None:
+                parents[joint.body] = nearest_body[joint.parent]
+        return parents
+
+    @functools.cached_property
+    def collision_pairs(self) -> np.ndarray:
+        pairs = paired(self.shapes, self.pairing, self.shape_bodies, self.body_parents[self.shape_bodies])
+        pairs.flags.writeable = False
+        return pairs
 
     def _expansion(self, part: int) -> "Expansion":
         rows = []

@@ -15,6 +15,7 @@ from jrbd._building.assembly import check_joint_count
 from jrbd._building.builder import inertia_fault
 from jrbd._errors import ModelError
 from jrbd._files.mesh_paths import asset_path
+from jrbd._files.mjcf.materials import material_number
 from jrbd._files.mjcf.source import Source
 from jrbd._files.mjcf.visuals import Look, mesh_asset
 
@@ -32,6 +33,8 @@ class Compiled(NamedTuple):
     """The joints that are limited to a range of no width. In the model they are not limited."""
     looks: list[Look] | None = None
     """For each geom. None if the model has its own meshes and materials."""
+    unknown_in_pairs: tuple[str, ...] = ()
+    """The geoms and bodies that a `<pair>` or an `<exclude>` names, but the file does not have."""
 
 
 def mujoco_module() -> Any:
@@ -44,12 +47,15 @@ def mujoco_module() -> Any:
 
 def compile_mjcf(source: Source, floating: bool) -> Compiled:
     with _specification(source) as spec:
+        priorities = np.array([geom.priority for geom in spec.geoms], np.int32)
         looks = _numbered_looks(spec, source)
         for geom in _drop_meshes(spec, floating):
             looks[geom.priority] = looks[geom.priority]._replace(is_stand_in=True)
         _flatten(spec.hfields)
         compiled = _compile(spec)
-    return compiled._replace(looks=[looks[number] for number in compiled.model.geom_priority])
+    numbers = compiled.model.geom_priority.copy()
+    compiled.model.geom_priority[:] = priorities[numbers]
+    return compiled._replace(looks=[looks[number] for number in numbers])
 
 
 def compile_height_fields(source: Source) -> Any:
@@ -120,13 +126,16 @@ def _numbered_looks(spec: Any, source: Source) -> list[Look]:
     """The look of each geom, whose `priority` becomes its place in the list: compiling may move or drop geoms."""
     meshes, looks = {mesh.name: mesh_asset(mesh) for mesh in spec.meshes if mesh.name}, []
     for number, geom in enumerate(spec.geoms):
-        looks.append(Look(source.colors[geom.priority], meshes.get(geom.meshname)))
+        looks.append(Look(source.colors[material_number(geom.material)], meshes.get(geom.meshname)))
         geom.priority = number
     return looks
 
 
 def _compile(spec: Any) -> Compiled:
     mujoco = mujoco_module()
+    for geom in spec.geoms:
+        geom.material = ""  # It is only a number.
+    unknown = _drop_unknown_pairs(spec)
     spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     # Fused bodies would lose their frames. Only a free joint that is not yet at the top needs the fusing.
     free = [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
@@ -153,7 +162,18 @@ def _compile(spec: Any) -> Compiled:
             mujoco.mj_setTotalmass(model, total)
     # `settotalmass` scales inertias as it does masses.
     inertias = {b.id: inertia * (model.body_mass[b.id] / mass if mass else 1) for b, mass, inertia in set_aside}
-    return Compiled(model, inertias, [joint.id for joint in empty_ranges])
+    return Compiled(model, inertias, [joint.id for joint in empty_ranges], unknown_in_pairs=unknown)
+
+
+def _drop_unknown_pairs(spec: Any) -> tuple[str, ...]:
+    """Deletes the pairs and exclusions for which MuJoCo would refuse the robot. Returns the names that were unknown."""
+    geoms, bodies = {geom.name for geom in spec.geoms}, {body.name for body in spec.bodies}
+    lacking = [(pair, {pair.geomname1, pair.geomname2} - geoms) for pair in spec.pairs]
+    lacking += [(exclude, {exclude.bodyname1, exclude.bodyname2} - bodies) for exclude in spec.excludes]
+    for element, names in lacking:
+        if names:
+            spec.delete(element)
+    return tuple(name for _, names in lacking for name in sorted(names))
 
 
 def _label(body: Any) -> str:
@@ -189,12 +209,13 @@ def _gives_mass(geom: Any, body: Any) -> bool:
 
 
 def _drop_meshes(spec: Any, floating: bool) -> list[Any]:
-    """Keeps only the meshes that a body's mass comes from, and refuses if any of those is missing.
+    """Keeps only the meshes that give a body its mass or a collision shape its size, and refuses if mass is missing.
 
     Returns the geoms that have lost their mesh.
     """
     mujoco = mujoco_module()
     meshes = {mesh.name: mesh for mesh in spec.meshes}
+    listed_geoms = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
     needed: set[str] = set()
     missing: dict[str, str] = {}
     refuse, stand_ins = False, []
@@ -214,7 +235,9 @@ def _drop_meshes(spec: Any, floating: bool) -> list[Any]:
             if gives_mass and file and not os.path.isfile(file):
                 missing.setdefault(geom.meshname, f"{_label(body)} takes its mass from mesh {geom.meshname!r} ({file})")
                 refuse |= counts
-            if gives_mass and counts:
+            is_fitted = geom.type not in (mujoco.mjtGeom.mjGEOM_MESH, mujoco.mjtGeom.mjGEOM_SDF)
+            collides = geom.contype or geom.conaffinity or geom.name in listed_geoms
+            if (gives_mass and counts) or (is_fitted and collides and (not file or os.path.isfile(file))):
                 needed.add(geom.meshname)
             else:
                 # Tendons may name the geom, so a weightless one takes its place.

@@ -1,5 +1,7 @@
 """The colours of an MJCF's materials, which MuJoCo is not given, since a fault in one would refuse the robot."""
 
+import re
+
 from jrbd._files.document import Element, parse_color
 
 Color = tuple[float, ...]
@@ -9,8 +11,8 @@ _WHITE = (1.0, 1.0, 1.0, 1.0)
 def number_materials(root: Element, colors: list[Color | None], faulty: list[Element]) -> None:
     """Replaces each geom's `material` by the place of its colour in `colors`, to which the model's are added.
 
-    That number is written as the geom's `priority`, which bears only on contacts, so that MuJoCo carries it through
-    default classes, replicas and attachments. An `rgba` that is no colour is taken out, and its element noted.
+    MuJoCo carries that number through default classes, replicas and attachments, as the name of a material, from which
+    `material_number` reads it back. An `rgba` that is no colour is taken out, and its element noted.
     """
     for element in root.walk():
         text = element.attributes.get("rgba")
@@ -34,7 +36,11 @@ def number_materials(root: Element, colors: list[Color | None], faulty: list[Ele
         numbers[material.attributes.get("name")] = len(colors)
         colors.append(color(material, by_class.get(material.attributes.get("class", "main"), _WHITE)))
     for element in root.walk():
-        if element.tag == "geom":
-            element.attributes.pop("priority", None)
-            if "material" in element.attributes:
-                element.attributes["priority"] = str(numbers.get(element.attributes["material"], 0))
+        if (name := element.attributes.pop("material", None)) is not None and element.tag == "geom":
+            element.attributes["material"] = f"<<{numbers.get(name, 0)}>>"
+
+
+def material_number(name: str) -> int:
+    """The number in a geom's `material`, to which copying may have added a prefix and a suffix."""
+    found = re.search(r"<<(\d+)>>", name)
+    return int(found[1]) if found else 0

@@ -10,6 +10,7 @@ from jrbd._building.builder import Builder
 from jrbd._building.description import ROOT_JOINT, WITH_QUATERNION, Findings, numbers, sizes
 from jrbd._errors import ModelError
 from jrbd._files.mjcf.compile import Compiled, mujoco_module
+from jrbd._files.mjcf.shapes import add_shapes
 from jrbd._files.mjcf.visuals import add_visuals
 from jrbd.spatial._host import quaternion_rotation
 
@@ -56,6 +57,7 @@ def read_mjcf(compiled: Compiled, floating: bool) -> Builder:
 
     _add_sites(builder, model, bodies)
     add_visuals(builder, model, compiled.looks, bodies)
+    add_shapes(builder, model, compiled.looks, bodies)
     keys = _completed(_names(model, "KEY", model.nkey), [f"key_{i}" for i in range(model.nkey)])
     for key, qpos in zip(keys, model.key_qpos):
         builder.add_keyframe(key, {joint: _coordinates(model, j, qpos) for j, joint in enumerate(joints)})
@@ -206,6 +208,7 @@ def _add_sites(builder: Builder, model: Any, bodies: list[str]) -> None:
 
 def _note_what_is_left_out(findings: Findings, compiled: Compiled, bodies: list[str], joints: list[str]) -> None:
     model = compiled.model
+    findings.add("a <pair> or <exclude> of something unknown, ignored", *compiled.unknown_in_pairs)
 
     def note(what: str, names: Sequence[str], chosen: Any) -> None:
         findings.add(f"{what}, not modelled", *itertools.compress(names, chosen))

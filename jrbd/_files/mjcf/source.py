@@ -16,10 +16,10 @@ from jrbd._files.mesh_paths import in_folders, on_disk
 from jrbd._files.mjcf.materials import Color, number_materials
 from jrbd._files.mjcf.size import Size, checked_size
 
-_IGNORED = {"camera", "contact", "custom", "light", "material", "sensor", "size", "skin", "texture", "visual"}
-_DROPPED = re.compile(r"material|meshdir|assetdir|texturedir|strippath|xmlns|.*:.*")
+_IGNORED = {"camera", "custom", "light", "material", "sensor", "size", "skin", "texture", "visual"}
+_DROPPED = re.compile(r"meshdir|assetdir|texturedir|strippath|xmlns|.*:.*")
 _HOLDS_A_NAME = re.compile(
-    r"name|\w*class|model|prefix|sep|file|mesh|hfield|instance|key|value|frame|flex"
+    r"name|material|\w*class|model|prefix|sep|file|mesh|hfield|instance|key|value|frame|flex"
     r"|(joint\w*|\w*site|body|geom|tendon)[12]?"
 )
 _NOT_FINITE = re.compile(r"(?i)(?<!\S)[+-]?(nan(\(\w*\))?|inf|infinity)(?!\S)")
@@ -31,7 +31,7 @@ class Source:
     Attributes:
         text: The model itself.
         models: The models that it attaches, by the file names that `text` gives them.
-        colors: The colour of the material of a geom, by the `priority` that `text` gives it.
+        colors: The colour of the material of a geom, by the number that `text` gives in its place.
         faulty_colors: Where there was an `rgba` that is no colour.
     """
 

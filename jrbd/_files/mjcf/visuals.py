@@ -56,37 +56,43 @@ def add_visuals(builder: Builder, model: Any, looks: Sequence[Look] | None, bodi
     """Adds the geoms that MuJoCo shows by default, less height fields. Without `looks`, the model tells all."""
     description = builder._description
     for g in np.flatnonzero(model.geom_group <= _LAST_SHOWN_GROUP).tolist():
-        look = _own_look(model, g) if looks is None else looks[g]
+        look = own_look(model, g) if looks is None else looks[g]
         color = model.geom_rgba[g]
         if look.material is not None and tuple(color) == _DEFAULT_COLOR:
             color = look.material
-        shape = "mesh" if look.is_stand_in else _SHAPES[model.geom_type[g]]
-        if shape == "hfield" or color[3] <= 0:
+        if _SHAPES[model.geom_type[g]] == "hfield" or color[3] <= 0:
             continue
-        body, quaternion = bodies[model.geom_bodyid[g]], np.roll(model.geom_quat[g], -1)
-        position, rotation = model.geom_pos[g], quaternion_rotation(quaternion) if quaternion.any() else None
-        reference, data = None, model.geom_dataid[g]
-        if shape != "mesh":
-            options = {"size": model.geom_size[g, : np.size(_FACTORS[shape])] * _FACTORS[shape]}
-        elif look.mesh is None:
-            options = _compiled_mesh(model, data)
-        else:
-            options, reference = look.mesh
-            if not look.is_stand_in and rotation is not None:
-                # MuJoCo has moved the geom to the mesh's centre and principal axes, but the file is as it was.
-                rotation = rotation @ quaternion_rotation(np.roll(model.mesh_quat[data], -1)).T
-                position = position - rotation @ model.mesh_pos[data]
+        body = bodies[model.geom_bodyid[g]]
+        options, reference = geom_solid(model, g, look)
         color = np.round(np.clip(np.asarray(color, float), 0, 1), 6)  # MuJoCo keeps colours in float32.
         try:
-            name = model.geom(g).name or None
-            builder.add_visual(body, shape, name=name, position=position, rotation=rotation, color=color, **options)
+            builder.add_visual(body, name=model.geom(g).name or None, color=color, **options)
         except ModelError as error:
             description.findings.add(f"a visual is left out ({str(error).rstrip('.')})", body)
         else:
             description.visuals[-1] = description.visuals[-1]._replace(reference=reference)
 
 
-def _own_look(model: Any, g: int) -> Look:
+def geom_solid(model: Any, g: int, look: Look) -> tuple[dict[str, Any], tuple[float, ...] | None]:
+    """A geom's form and pose, as the options that `Builder.add_visual` and `add_shape` share, and its `reference`."""
+    shape = "mesh" if look.is_stand_in else _SHAPES[model.geom_type[g]]
+    quaternion = np.roll(model.geom_quat[g], -1)
+    position, rotation = model.geom_pos[g], quaternion_rotation(quaternion) if quaternion.any() else None
+    reference, data = None, model.geom_dataid[g]
+    if shape != "mesh":
+        options = {"size": model.geom_size[g, : np.size(_FACTORS[shape])] * _FACTORS[shape]}
+    elif look.mesh is None:
+        options = _compiled_mesh(model, data)
+    else:
+        options, reference = look.mesh
+        if not look.is_stand_in and rotation is not None:
+            # MuJoCo has moved the geom to the mesh's centre and principal axes, but the file is as it was.
+            rotation = rotation @ quaternion_rotation(np.roll(model.mesh_quat[data], -1)).T
+            position = position - rotation @ model.mesh_pos[data]
+    return options | {"shape": shape, "position": position, "rotation": rotation}, reference
+
+
+def own_look(model: Any, g: int) -> Look:
     return Look(model.mat_rgba[model.geom_matid[g]] if model.geom_matid[g] >= 0 else None, None)
 
 

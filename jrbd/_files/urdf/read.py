@@ -12,6 +12,7 @@ from jrbd._errors import ModelError, check_count, unknown_name
 from jrbd._files.document import RUN_XACRO, Element
 from jrbd._files.limits import MAX_LINKS, MAX_SHAPES
 from jrbd._files.urdf.node import ATTRIBUTES, CHILDREN, Node
+from jrbd._files.urdf.shapes import add_shapes
 from jrbd._files.urdf.visuals import add_visuals
 from jrbd.spatial._conventions import Convention
 
@@ -40,6 +41,7 @@ def read_urdf(root: Element, convention: Convention, mimic: bool, find_mesh: Cal
         _add_joint(builder, name, joint, mimic)
     _refuse_xacro(root)
     add_visuals(builder, root, links, find_mesh)
+    add_shapes(builder, links, find_mesh)
 
     entries = builder._description.joints
     fixed = {name for name, joint in entries.items() if joint.kind == "fixed"}
@@ -53,6 +55,7 @@ def _check_size(root: Element) -> None:
     check_count("links", len(links), MAX_LINKS)
     check_count("joints", len(joints), MAX_LINKS)
     check_count("visuals", sum(len(link.all("visual")) for link in links), MAX_SHAPES)
+    check_count("collision shapes", sum(len(link.all("collision")) for link in links), MAX_SHAPES)
 
 
 def _refuse_xacro(root: Element) -> None:

@@ -8,7 +8,12 @@ from jrbd._errors import ModelError, unknown_name
 from jrbd._files.document import RUN_XACRO, Element, parse_color
 from jrbd._files.urdf.node import Node
 
-_DIMENSIONS = {"sphere": ("radius",), "cylinder": ("radius", "length"), "capsule": ("radius", "length")}
+_DIMENSIONS = {
+    "sphere": ("radius",),
+    "cylinder": ("radius", "length"),
+    "capsule": ("radius", "length"),
+    "ellipsoid": ("a", "b", "c"),
+}
 
 
 def add_visuals(builder: Builder, root: Element, links: list[tuple[str, Node]], find: Callable[[str], str]) -> None:
@@ -28,14 +33,15 @@ def add_visuals(builder: Builder, root: Element, links: list[tuple[str, Node]], 
             if colors and (color := parse_color(colors[0].attributes.get("rgba", ""))) is None:
                 findings.add("a colour that is not four numbers from 0 to 1, ignored", link)
         try:
-            options = _shape_and_pose(Node(element, ("link", link), findings), find)
+            options = shape_and_pose(Node(element, ("link", link), findings), find)
             builder.add_visual(link, name=element.attributes.get("name") or None, color=color, **options)
         except ModelError as error:
             cause = str(error).removeprefix(f"Link {link!r}, ").rstrip(".")
             findings.add(f"a visual is left out ({cause})", link)
 
 
-def _shape_and_pose(visual: Node, find: Callable[[str], str]) -> dict[str, Any]:
+def shape_and_pose(visual: Node, find: Callable[[str], str]) -> dict[str, Any]:
+    """A `<visual>` or a `<collision>`, as the options that `Builder.add_visual` and `add_shape` share."""
     for element in visual.element.walk():
         if element.tag.startswith("xacro:"):
             raise visual.error(f"<{element.tag}> {RUN_XACRO}")
