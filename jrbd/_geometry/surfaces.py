@@ -1,4 +1,4 @@
-"""The triangles of a robot's visuals, on the host."""
+"""The triangles of a robot's visuals and shapes, on the host."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,7 +7,8 @@ import numpy as np
 
 from jrbd._errors import Error
 from jrbd._geometry.mesh_files import read_mesh
-from jrbd._geometry.primitives import Surface, primitive
+from jrbd._geometry.primitives import Surface, joined, primitive
+from jrbd._model.shapes import Shape, as_visual
 from jrbd._model.visuals import Triangles, Visual
 from jrbd.spatial._host import quaternion_rotation
 
@@ -57,3 +58,27 @@ def _surface(triangles: Triangles) -> Surface:
     a, b, c = vertices[faces.T]
     is_outward = (np.cross(b - a, c - a) * hull.equations[:, :3]).sum(1, keepdims=True) > 0
     return Surface(vertices, np.where(is_outward, faces, faces[:, ::-1]))
+
+
+def shape_surface(shape: Shape) -> Surface:
+    """The triangles of a collision shape in its own frame. A mesh that cannot be read raises an error that names it."""
+    try:
+        return joined(_parts(as_visual(shape), read_mesh))
+    except Error as error:
+        raise Error(
+            f"Shape {shape.name!r} needs its mesh, but {error}. Tell `load` where it is with `mesh_paths`."
+        ) from None
+
+
+@functools.lru_cache(maxsize=256)
+def solid_size(shape: Shape) -> np.ndarray:
+    """The `size` of a shape as a `Solid` holds it: for a mesh, the vertices of its convex hull."""
+    if shape.shape != "mesh":
+        return np.array(shape.size)
+    from scipy.spatial import ConvexHull, QhullError  # Slow to import.
+
+    vertices = shape_surface(shape).vertices
+    try:
+        return vertices[ConvexHull(vertices).vertices]
+    except QhullError:  # It is flat.
+        return vertices

@@ -6,7 +6,7 @@ from jrbd._building.builder import Builder
 from jrbd._building.description import ROOT_JOINT
 from jrbd._model.robot import Robot
 from jrbd.robots._inertia import symmetric
-from jrbd.robots._parts import BLUE, DARK, SILVER, add_rod
+from jrbd.robots._parts import BLUE, DARK, SILVER, add_rod, rod
 
 # Mass, centre of mass and the inertia about it (xx, xy, xz, yy, yz, zz). The legs mirror the front left one.
 _BASE = (6.921, (0.021112, 0, -0.005366), (0.02448, 0.00012166, 0.0014849, 0.098077, -3.12e-5, 0.107))
@@ -21,8 +21,9 @@ _STANCE = {"hip": 0.0, "thigh": 0.9, "calf": -1.8}
 def go2() -> Robot:
     """The Unitree Go2 quadruped: a free `root_joint`, then the hip, thigh and calf of legs FL, FR, RL and RR.
 
-    The feet are the frames `FL_foot` to `RR_foot`, and the keyframe `home` stands. The figures are those of Unitree
-    Robotics' `unitree_rl_gym` (BSD-3-Clause).
+    The feet are the frames and the spheres `FL_foot` to `RR_foot`, and the keyframe `home` stands. The other collision
+    shapes are capsules and spheres of about the robot's bulk. The figures are those of Unitree Robotics'
+    `unitree_rl_gym` (BSD-3-Clause).
     """
     builder = Builder("go2")
     _add_link(builder, "base", _BASE, (1, 1, 1))
@@ -33,6 +34,7 @@ def go2() -> Robot:
         _add_leg(builder, leg, front, left)
         _draw_leg(builder, leg, left)
     _draw_trunk(builder)
+    _add_shapes(builder)
     builder.add_frame("imu", "base", (-0.02557, 0, 0.04232))
     stance = {f"{leg}_{part}_joint": angle for leg in _LEGS for part, angle in _STANCE.items()}
     builder.add_keyframe("home", {ROOT_JOINT: (0, 0, 0.27, 0, 0, 0, 1), **stance})
@@ -69,6 +71,18 @@ def _add_leg(builder: Builder, leg: str, front: int, left: int) -> None:
             effort_limit=effort,
         )
     builder.add_joint(f"{foot}_joint", "fixed", calf, foot, position=(0, 0, -0.213))
+
+
+def _add_shapes(builder: Builder) -> None:
+    builder.add_shape("base", "capsule", name="trunk", **rod(0.057, (-0.19, 0, 0), (0.28, 0, 0)))
+    builder.add_shape("Head_lower", "sphere", 0.047, name="chin")
+    for leg, (_, left) in _LEGS.items():
+        hip, thigh, calf, foot = (f"{leg}_{part}" for part in ("hip", "thigh", "calf", "foot"))
+        builder.add_shape(hip, "sphere", 0.046, name=hip, position=(0, 0.08 * left, 0))
+        builder.add_shape(thigh, "capsule", name=thigh, **rod(0.017, (0, 0, 0), (0, 0, -0.213)))
+        # It ends short of the foot, so that only the foot meets level ground.
+        builder.add_shape(calf, "capsule", name=calf, **rod(0.012, (0.008, 0, 0), (0.016, 0, -0.17)))
+        builder.add_shape(foot, "sphere", 0.022, name=foot)
 
 
 def _draw_trunk(builder: Builder) -> None:

@@ -1,4 +1,6 @@
-"""What the built-in robots are drawn with."""
+"""What the built-in robots are drawn and shaped with."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +18,13 @@ def add_rod(
     builder: Builder, frame: str, shape: str, radius: float, start: ArrayLike, end: ArrayLike, color: ArrayLike
 ) -> None:
     """Adds a cylinder or a capsule between two points of `frame`."""
+    builder.add_visual(frame, shape, color=color, **rod(radius, start, end))
+
+
+def rod(radius: float, start: ArrayLike, end: ArrayLike) -> dict[str, Any]:
+    """The size and the pose of a cylinder or a capsule between two points."""
     along = np.subtract(end, start)
     z = unit(along)
     x = unit(np.cross(np.eye(3)[abs(z).argmin()], z))
-    size, rotation = (radius, float(np.linalg.norm(along))), np.c_[x, np.cross(z, x), z]
-    builder.add_visual(frame, shape, size, position=np.add(start, end) / 2, rotation=rotation, color=color)
+    size = radius, float(np.linalg.norm(along))
+    return {"size": size, "position": np.add(start, end) / 2, "rotation": np.c_[x, np.cross(z, x), z]}
