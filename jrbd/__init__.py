@@ -15,7 +15,6 @@ from jrbd._dynamics.equations import (
     generalized_gravity,
     inverse_dynamics,
     nonlinear_effects,
-    passive_torque,
 )
 from jrbd._dynamics.first_order import (
     ForwardDynamicsGradient,
@@ -34,9 +33,10 @@ from jrbd._dynamics.regressors import (
     inverse_dynamics_wrt_params,
 )
 from jrbd._dynamics.second_order import ForwardDynamicsHessian, InverseDynamicsHessian, fdsva_so, idsva_so
-from jrbd._errors import DataWarning, Error, FallbackWarning, ModelError, ModelWarning
+from jrbd._errors import DataWarning, Error, FallbackWarning, ModelError, ModelWarning, StabilityWarning
 from jrbd._files.height_fields import load_terrain
 from jrbd._files.load import from_mujoco, load
+from jrbd._forces.passive import passive_torque
 from jrbd._geometry.terrain import Terrain, terrain_height
 from jrbd._identification.base import BaseParameters, base_parameters
 from jrbd._identification.identify import Identification, identify
@@ -81,7 +81,8 @@ from jrbd._optimal.costs import (
     quadratic_input_cost,
     quadratic_state_cost,
 )
-from jrbd._simulation.integrators import StepGradient, integrator, integrator_gradient
+from jrbd._simulation.integrators import integrator, integrator_gradient
+from jrbd._simulation.methods import StepGradient
 from jrbd._simulation.stepping import (
     linearize,
     plant_step,
@@ -136,6 +137,7 @@ __all__ = [
     "ModelWarning",
     "Robot",
     "Shape",
+    "StabilityWarning",
     "State",
     "StepGradient",
     "Target",

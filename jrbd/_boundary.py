@@ -26,9 +26,10 @@ from jrbd._compiler.sharding import sharded_alike
 from jrbd._errors import Error
 
 F = TypeVar("F", bound=Callable[..., Any])
+Check = Callable[[dict[str, Any]], None]
 
 # Arguments with these axes decide the precision. Where a function has none, all its arrays do.
-_STATE_AXES = {"nq", "nv", "nu", "nx", "ndx", "nq_all", "nv_all"}
+_STATE_AXES = {"nq", "nv", "nu", "nx", "ndx", "nq_all", "nv_all", "signal"}
 
 
 class ArrayArgument(NamedTuple):
@@ -72,7 +73,7 @@ class _Closure(eqx.Module):
     static: Any = eqx.field(static=True)
 
     @classmethod
-    def accept(cls, name: str, value: Any) -> "_Closure":
+    def of(cls, name: str, value: Any) -> "_Closure":
         if not callable(value):
             raise Error(f"`{name}` is a {type(value).__name__}, expected a function.")
         arrays, rest = eqx.partition(value, eqx.is_array)
@@ -83,12 +84,21 @@ class _Closure(eqx.Module):
         return eqx.combine(self.arrays, self.static[1].unflatten(self.static[0]))(*args)
 
 
-def _kind(annotation: Any) -> ArrayArgument | _Pytree | type[_Closure] | None:
+class _Function(NamedTuple):
+    is_optional: bool
+
+    def accept(self, name: str, value: Any) -> _Closure | None:
+        return None if value is None and self.is_optional else _Closure.of(name, value)
+
+
+def _kind(annotation: Any) -> ArrayArgument | _Pytree | _Function | None:
     if typing.get_origin(annotation) is Callable:
-        return _Closure
+        return _Function(is_optional=False)
     options = typing.get_args(annotation) or (annotation,)
     is_optional = type(None) in options
     for option in options:
+        if typing.get_origin(option) is Callable:
+            return _Function(is_optional)
         if hasattr(option, "dim_str"):
             return ArrayArgument(tuple(option.dim_str.split()), "float32" not in option.dtypes, is_optional)
         if hasattr(option, "_core_shapes"):
@@ -148,7 +158,7 @@ def _batches(kinds: dict[str, Any], values: dict[str, Any]) -> dict[str, tuple[i
         value = values.get(name)
         if value is None:
             continue
-        if kind is _Closure:
+        if isinstance(kind, _Function):
             found[name] = [(f"{name}[{i}]", x, x.shape) for i, x in enumerate(jax.tree.leaves(value))]
         elif isinstance(kind, _Pytree):
             found[name] = list(_leaves(name, value))
@@ -185,11 +195,14 @@ def _mapped(f: Callable[[list[Any]], Any], leaves: Sequence[Any], batches: dict[
 @overload
 def public(fn: F) -> F: ...
 @overload
-def public(*, fused: bool) -> Callable[[F], F]: ...
-def public(fn: Any = None, *, fused: bool = True) -> Any:
-    """Makes a function of one state public. Unless `fused` is false, it runs as one kernel."""
+def public(*, fused: bool = True, check: Check | None = None) -> Callable[[F], F]: ...
+def public(fn: Any = None, *, fused: bool = True, check: Check | None = None) -> Any:
+    """Makes a function of one state public. Unless `fused` is false, it runs as one kernel.
+
+    `check` is given each call's arguments by name, with the values that `jit` hides, once the call has accepted them.
+    """
     if fn is None:
-        return functools.partial(public, fused=fused)
+        return functools.partial(public, fused=fused, check=check)
     parameters = inspect.signature(fn).parameters
     kinds = {name: kind for name, p in parameters.items() if (kind := _kind(p.annotation))}
     positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -208,7 +221,7 @@ def public(fn: Any = None, *, fused: bool = True) -> Any:
             check_flag(name, static[name])
         cast = functools.partial(jax.tree.map, lambda x: jax.lax.convert_element_type(x, dtype))
         for name, value in values.items():
-            if kinds[name] is not _Closure:
+            if not isinstance(kinds[name], _Function):
                 values[name] = _signed(value) if getattr(kinds[name], "is_integer", False) else cast(value)
         if not fused:
             return fn(**values, **static)
@@ -225,7 +238,11 @@ def public(fn: Any = None, *, fused: bool = True) -> Any:
         if len(args) > len(given) or bound.keys() != parameters.keys() or not given.keys().isdisjoint(kwargs):
             fn(*args, **kwargs)  # Raises Python's own TypeError.
         options = tuple([_static(name, bound[name]) for name in statics])
-        leaves, structure = jax.tree.flatten({name: kind.accept(name, bound[name]) for name, kind in kinds.items()})
-        return jitted(structure, options, *map(fresh, leaves))
+        values = {name: kind.accept(name, bound[name]) for name, kind in kinds.items()}
+        leaves, structure = jax.tree.flatten(values)
+        result = jitted(structure, options, *map(fresh, leaves))
+        if check is not None:
+            check(values | dict(zip(statics, options)))
+        return result
 
     return wrapper

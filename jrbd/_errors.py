@@ -16,6 +16,10 @@ class ModelWarning(UserWarning):
     """A robot's description is untidy, or holds something that jrbd does not model."""
 
 
+class StabilityWarning(ModelWarning):
+    """A step is too long for a robot's friction, damping or springs, with the method chosen."""
+
+
 class DataWarning(UserWarning):
     """Some samples of a log cannot be used, and are left out."""
 

@@ -14,6 +14,7 @@ import jrbd
 
 INPUTS = Path(__file__).parent / "inputs"
 _REAL_ROBOTS = Path(__file__).parent.parent / "../shared/robots"
+SCENES = sorted(_REAL_ROBOTS.glob("scenes/*.xml"))
 EXAMPLE_ROBOTS = Path(
     str(
         importlib.metadata.distribution("example-robot-data").locate_file(

@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -7,6 +8,8 @@ from checks import assert_close, assert_differentiable, slope, slopes
 from trees import named_tree, random_tree
 
 import jrbd
+
+pytestmark = pytest.mark.filterwarnings("ignore::jrbd.StabilityWarning")
 
 ORDERS = dict(euler=1, semi_implicit_euler=1, constant_acceleration=1, midpoint=2, trapezoidal=2, rk4=4)
 
@@ -129,3 +132,51 @@ def test_linearize_takes_modules_batches_and_custom_rules():
         jrbd.linearize(robot, lambda x, u: u, np.ones(4), np.ones(1))
     with pytest.raises(jrbd.Error, match=r"`step\(x, u\)` is not an array"):
         jrbd.linearize(robot, lambda x, u: (x, u), np.ones(4), np.ones(1))
+
+
+def test_substeps_are_equal_steps_with_the_input_held():
+    robot, x, u = small("mujoco")
+    expected = jrbd.rollout(robot, x, np.tile(u, (6, 1)), 0.01)
+    assert_close(jrbd.rollout(robot, x, np.tile(u, (2, 1)), 0.03, substeps=3), expected[::3], 1e-12)
+    step = chart(robot, lambda x, u: jrbd.plant_step(robot, x, u, 0.03, substeps=3), x, u)
+    gradient = jrbd.plant_step_gradient(robot, x, u, 0.03, substeps=3)
+    assert_close(np.hstack(gradient), slopes(step, 2 * robot.nv + robot.nu, 1e-4), 1e-7)
+
+
+def test_a_policy_closes_the_loop_and_takes_gradients():
+    robot, x0, goals = jrbd.robots.cartpole(), np.array([0, 0.3, 0, 0]), np.linspace(0, 1, 10).reshape(5, 2)
+    network = eqx.nn.MLP(6, 1, 8, 1, jnp.tanh, key=jax.random.key(0))
+    arrays, rest = eqx.partition(network, eqx.is_array)
+
+    def act(network, x, goal):
+        return network(jnp.concatenate([x, goal]))
+
+    xs = [x0]
+    for goal in goals:
+        xs.append(jrbd.plant_step(robot, xs[-1], act(network, xs[-1], goal), 0.02))
+    assert_close(jrbd.rollout(robot, x0, goals, 0.02, policy=eqx.Partial(act, network)), np.array(xs), 1e-12)
+
+    def as_pytree(arrays):
+        return jrbd.rollout(robot, x0, goals, 0.02, policy=eqx.Partial(act, eqx.combine(arrays, rest)))
+
+    @jax.jit
+    def as_closure(gains):
+        return jrbd.rollout(robot, x0, goals, 0.02, policy=lambda x, goal: goal[:1] - gains @ x)
+
+    assert_differentiable(as_pytree, arrays, forward=False)
+    assert_differentiable(as_closure, np.ones((1, 4)))
+
+
+@pytest.mark.parametrize(
+    ("width", "options", "message"),
+    [
+        (2, {}, r"`us` has shape \(3, 2\), expected \(3, 1\)"),
+        (1, dict(substeps=0), "`substeps` is 0"),
+        (1, dict(substeps=2.5), "`substeps` is 2.5"),
+        (1, dict(policy=np.ones(4)), "`policy` is a ndarray"),
+        (1, dict(policy=lambda x, u: x), r"`policy` returns shape \(4,\)"),
+    ],
+)
+def test_bad_rollouts_are_named(width, options, message):
+    with pytest.raises(jrbd.Error, match=message):
+        jrbd.rollout(jrbd.robots.cartpole(), np.zeros(4), np.zeros((3, width)), 0.01, **options)

@@ -10,15 +10,9 @@ from jrbd._boundary import public
 from jrbd._dynamics.aba import articulated_accelerations
 from jrbd._dynamics.mass import require_regular, solve_mass
 from jrbd._dynamics.rnea import Wrenches, torque_adjoint, torques
-from jrbd._model.configuration import Q, V, difference
+from jrbd._forces.passive import passive_torque
+from jrbd._model.configuration import Q, V
 from jrbd._model.robot import Robot
-
-
-@public
-def passive_torque(robot: Robot, q: Q, v: V) -> V:
-    """The torque of the joints' damping, smoothed dry friction and springs."""
-    stretch = difference(robot, robot.spring_reference, q)
-    return -robot.damping * v - robot.friction * jnp.tanh(v * (1 / robot.friction_width)) - robot.stiffness * stretch
 
 
 def _rigid(robot: Robot) -> Robot:

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from jrbd._boundary import public
-from jrbd._dynamics.equations import forward_dynamics, passive_torque
+from jrbd._dynamics.equations import forward_dynamics
 from jrbd._dynamics.mass import Square, minv
 from jrbd._dynamics.rnea import Wrenches
 from jrbd._dynamics.terms import Rows, products, terms_at
-from jrbd._model.configuration import Q, V, folded, tangent_jacobian
+from jrbd._forces.passive import passive_gradient
+from jrbd._model.configuration import Q, V, folded
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import spatial_inertia
 
@@ -41,12 +41,6 @@ def coriolis_matrix(robot: Robot, q: Q, v: V) -> Square:
     t = terms_at(robot, q, v, jnp.zeros_like(v), None)
     force = jax.vmap(lambda t: spatial_inertia(t.parameters) @ t.W + t.B @ t.S / 2)(t)
     return _matrix(robot, [t.t1, t.t4 / 2], [t.W, t.S], t.S, force)
-
-
-def passive_gradient(robot: Robot, q: Q, v: V) -> tuple[Square, Array]:
-    """The derivative of `passive_torque` in q, and the diagonal of that in v."""
-    in_v = jax.jvp(lambda v: passive_torque(robot, q, v), (v,), (jnp.ones_like(v),))[1]
-    return tangent_jacobian(robot, lambda q: passive_torque(robot, q, v), q), in_v
 
 
 @public

@@ -15,10 +15,11 @@ from jaxtyping import Array, Float
 
 from jrbd._boundary import public
 from jrbd._dynamics.equations import forward_dynamics
-from jrbd._dynamics.first_order import forward_dynamics_gradient, passive_gradient
+from jrbd._dynamics.first_order import forward_dynamics_gradient
 from jrbd._dynamics.rnea import Wrenches
 from jrbd._dynamics.terms import Terms, coriolis_block, inertia_rate, terms_at
-from jrbd._model.configuration import Q, V, folded, tangent_jacobian
+from jrbd._forces.passive import passive_hessian
+from jrbd._model.configuration import Q, V, folded
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Inertia, cross_force, cross_motion, spatial_inertia, symmetric
 
@@ -101,9 +102,8 @@ def idsva_so(
     tensors = _tensors(terms_at(robot, q, v, a, f_ext), robot._tree.follows)
     qq, vv, hh, vq = (folded(robot, folded(robot, folded(robot, x), 1), 2) for x in tensors.values())
     if passive:
-        qq -= tangent_jacobian(robot, lambda q: passive_gradient(robot, q, v)[0], q)
-        curvature = jax.jvp(lambda v: passive_gradient(robot, q, v)[1], (v,), (jnp.ones_like(v),))[1]
-        vv = vv.at[np.diag_indices(robot.nv, 3)].add(-curvature)
+        in_q, in_v = passive_hessian(robot, q, v)
+        qq, vv = qq - in_q, vv.at[np.diag_indices(robot.nv, 3)].add(-in_v)
     return InverseDynamicsHessian(qq, vv, vq, hh + hh.transpose(1, 0, 2))
 
 

@@ -36,13 +36,21 @@ def _jacobians(tree: Tree) -> np.ndarray:
     return np.array([jacobians[tree.body_segments[body]] for body in range(len(tree.body_names))])
 
 
+def typical_mass_matrix(tree: Tree, inertia: np.ndarray, armature: np.ndarray) -> np.ndarray:
+    """The mass matrix at a configuration that is special in no way. Batch axes broadcast."""
+    J, nv = _jacobians(tree), armature.shape[-1]
+    momenta = (_spatial_inertias(inertia) @ J).reshape(*inertia.shape[:-2], -1, nv)
+    return J.reshape(-1, nv).T @ momenta + armature[..., None] * np.eye(nv)
+
+
 def singular_joints(tree: Tree, inertia: np.ndarray, armature: np.ndarray) -> tuple[str, ...]:
     """The joints that can move, alone or together, without moving any mass. Batch axes give the union."""
     nb, nv = inertia.shape[-2], armature.shape[-1]
     batch = np.broadcast_shapes(inertia.shape[:-2], armature.shape[:-1])
     if not nv or 0 in batch:
         return ()
-    inertias = _spatial_inertias(np.broadcast_to(inertia, (*batch, nb, 10)).reshape(-1, nb, 10))
+    inertia = np.broadcast_to(inertia, (*batch, nb, 10)).reshape(-1, nb, 10)
+    inertias = _spatial_inertias(inertia)
     armature = np.broadcast_to(armature, (*batch, nv)).reshape(-1, nv)
     # Robots with the same bodies degenerate and the same rotors missing are singular alike: examine one of each.
     spectrum = abs(np.linalg.eigvalsh(inertias))
@@ -51,8 +59,7 @@ def singular_joints(tree: Tree, inertia: np.ndarray, armature: np.ndarray) -> tu
     for k in np.unique(np.hstack([ranks, armature != 0]), axis=0, return_index=True)[1]:
         if (ranks[k] == 6).all() and len(tree.joints) == nb:
             continue
-        J, rotors = _jacobians(tree), np.diag(armature[k])
-        M = J.reshape(-1, nv).T @ (inertias[k] @ J).reshape(-1, nv) + rotors
+        J, M = _jacobians(tree), typical_mass_matrix(tree, inertia[k], armature[k])
         # Scaling by the terms before they cancel keeps a light finger on a heavy arm from looking singular.
         size = (abs(J) * (abs(inertias[k]) @ abs(J))).sum((0, 1)) + abs(armature[k])
         scale = 1 / np.sqrt(np.where(size > 0, size, 1))

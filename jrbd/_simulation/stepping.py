@@ -7,18 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jrbd._arrays import as_array
+from jrbd._arrays import as_array, batch_shape
 from jrbd._boundary import public
 from jrbd._compiler.unstable import has_reverse_rule
 from jrbd._dynamics.rnea import Wrenches
 from jrbd._errors import Error
 from jrbd._model.configuration import Q, Scalar, V, difference, integrate
 from jrbd._model.robot import Robot
-from jrbd._simulation.integrators import Method, StepGradient, integrator, step_jacobian
+from jrbd._simulation.integrators import integrator, step_jacobian
+from jrbd._simulation.mechanism import Mechanism
+from jrbd._simulation.methods import Method, StepGradient, X, repeated, repeated_gradient, substep
+from jrbd._simulation.stability import warn_if_unstable
 
-X = Float[Array, "nx"]
 U = Float[Array, "nu"]
 Tangent = Float[Array, "ndx"]
+Policy = Callable[[X, Array], U]
 
 
 def split_state(robot: Robot, x: X) -> tuple[Q, V]:
@@ -39,12 +42,12 @@ def state_difference(robot: Robot, x0: X, x1: X) -> Tangent:
     return jnp.concatenate([difference(robot, q0, q1), v1 - v0])
 
 
-def _actuation(robot: Robot, dtype: np.dtype) -> np.ndarray:
-    """The constant matrix that takes `u` to the joint torques."""
-    return np.eye(robot.nv, dtype=dtype)[:, robot.actuated_indices]
+def _torques(robot: Robot, u: U) -> V:
+    """`u` at the actuated joints, and zero at the others."""
+    return jnp.dot(np.eye(robot.nv, dtype=u.dtype)[:, robot.actuated_indices], u)
 
 
-@public
+@public(check=warn_if_unstable)
 def plant_step(
     robot: Robot,
     x: X,
@@ -54,33 +57,65 @@ def plant_step(
     f_ext: Wrenches | None = None,
     passive: bool = True,
     method: Method = "semi_implicit_euler",
+    substeps: int = 1,
 ) -> X:
-    """The state `dt` seconds later. `u` is joint torque, and is never clipped. The options are `integrator`'s."""
-    (q, v), tau = split_state(robot, x), jnp.dot(_actuation(robot, u.dtype), u)
-    return jnp.concatenate(integrator(robot, q, v, tau, dt, f_ext=f_ext, passive=passive, method=method))
+    """The state `dt` seconds later. `u` is joint torque, and is never clipped.
+
+    Args:
+        f_ext, passive, method: As in `integrator`.
+        substeps: The number of equal steps that make up `dt`, with `u` held.
+    """
+    tau, dt = _torques(robot, u), substep(dt, substeps)
+
+    def step(x: X) -> X:
+        q, v = split_state(robot, x)
+        return jnp.concatenate(integrator(robot, q, v, tau, dt, f_ext=f_ext, passive=passive, method=method))
+
+    return repeated(step, x, substeps)
 
 
-@public(fused=False)
+def _chosen_input(policy: Policy, x: X, signal: Array, nu: int) -> U:
+    u = as_array("policy(x, us[t])", policy(x, signal))
+    if u.shape != (nu,):
+        raise Error(f"`policy` returns shape {u.shape}, expected that of an input, {(nu,)}.")
+    return jnp.asarray(u).astype(x.dtype)
+
+
+@public(fused=False, check=warn_if_unstable)
 def rollout(
     robot: Robot,
     x0: X,
-    us: Float[Array, "steps nu"],
+    us: Float[Array, "steps signal"],
     dt: Scalar,
     *,
     f_ext: Wrenches | None = None,
     passive: bool = True,
     method: Method = "semi_implicit_euler",
+    substeps: int = 1,
+    policy: Policy | None = None,
 ) -> Float[Array, "steps+1 nx"]:
-    """`x0`, then the state after each input in turn. The options are `integrator`'s, and hold for every step."""
+    """`x0`, then the state after each input in turn.
 
-    def step(x: X, u: U) -> tuple[X, X]:
-        x = plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method)
+    Args:
+        us: One row for each step: its input, or with a policy whatever that reads, of any width.
+        f_ext, passive, method, substeps: As in `plant_step`. They hold for every step.
+        policy: A JAX function of one state and one row of `us`. The input is then `policy(x, us[t])`, held over the
+            substeps. As with `jax.jit`, it is traced once for each function object. If it is a pytree, such as an
+            Equinox module, its arrays stay live. Gradients reach those, and the traced values that it closes over.
+    """
+    if policy is None:
+        batch_shape("us", us, (len(us), robot.nu))
+
+    def step(x: X, signal: Array) -> tuple[X, X]:
+        u = signal if policy is None else _chosen_input(policy, x, signal, robot.nu)
+        x = plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method, substeps=substeps)
         return x, x
 
-    return jnp.concatenate([x0[None], jax.lax.scan(step, x0, us)[1]])
+    _, following = jax.lax.scan(step, x0, us)
+    return jnp.concatenate([x0[None], following])
 
 
-@public
+@public(check=warn_if_unstable)
 def plant_step_gradient(
     robot: Robot,
     x: X,
@@ -90,11 +125,18 @@ def plant_step_gradient(
     f_ext: Wrenches | None = None,
     passive: bool = True,
     method: Method = "semi_implicit_euler",
+    substeps: int = 1,
 ) -> StepGradient:
     """The Jacobians of `plant_step`, between the tangents that `state_integrate` and `state_difference` use."""
-    inputs = _actuation(robot, u.dtype)
-    state = *split_state(robot, x), jnp.dot(inputs, u)
-    return step_jacobian(robot, *state, dt, inputs, f_ext=f_ext, passive=passive, method=method)
+    mechanism, dt = Mechanism(robot, _torques(robot, u), f_ext, passive), substep(dt, substeps)
+
+    def step(x: X) -> X:
+        return plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method)
+
+    def gradient(x: X) -> StepGradient:
+        return step_jacobian(mechanism, *split_state(robot, x), dt, method, robot.actuated_indices)
+
+    return repeated_gradient(step, gradient, x, substeps)
 
 
 def _around(robot: Robot, f: Callable[[X, U], Array], x: X, u: U) -> tuple[Callable[[Array], Array], Array]:
@@ -103,7 +145,7 @@ def _around(robot: Robot, f: Callable[[X, U], Array], x: X, u: U) -> tuple[Calla
     return lambda z: f(state_integrate(robot, x, z[:n]), u + z[n:]), jnp.zeros(n + len(u), x.dtype)
 
 
-@public(fused=False)
+@public(fused=False, check=warn_if_unstable)
 def plant_step_hessian(
     robot: Robot,
     x: X,
@@ -113,11 +155,13 @@ def plant_step_hessian(
     f_ext: Wrenches | None = None,
     passive: bool = True,
     method: Method = "semi_implicit_euler",
+    substeps: int = 1,
 ) -> Float[Array, "ndx ndx+nu ndx+nu"]:
     """The symmetric second derivative of `plant_step`, in the tangent of `x` followed by `u`."""
 
     def gradient(x: X, u: U) -> Array:
-        return jnp.hstack(plant_step_gradient(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method))
+        A, B = plant_step_gradient(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method, substeps=substeps)
+        return jnp.hstack([A, B])
 
     # Each direction takes a lane of one kernel. That both tangent frames turn adds only an antisymmetric part.
     f, zero = _around(robot, gradient, x, u)

@@ -1,0 +1,1 @@
+"""Forces that a robot's own parts apply."""
