@@ -158,3 +158,25 @@ def test_qp_for_several_frames_of_a_floating_robot():
         jrbd.differential_ik(robot, q, frames, np.ones(6), 0.01)
     with pytest.raises(jrbd.Error, match="needs the present velocity"):
         jrbd.differential_ik(robot, q, "tool2", np.ones(6), 0.01, acceleration_limit=1)
+
+
+def test_what_is_traced_and_could_not_be_refused_never_converges():
+    robot, one = jrbd.robots.cartpole(), np.eye(3)
+    tip = jrbd.kinematics(robot, np.zeros(2)).world_position("tip")
+
+    @jax.jit
+    def solve(rotation, base, upper, tolerance, weight):
+        target = jrbd.Target("tip", tip, rotation, weight=weight)
+        options = dict(limits=(0.0, upper), position_tolerance=tolerance, restarts=2)
+        return jrbd.inverse_kinematics(robot.with_base(np.zeros(3), base), target, np.zeros(2), **options)
+
+    sound = dict(rotation=one, base=one, upper=1.0, tolerance=1e-3, weight=1.0)
+    assert solve(**sound).converged
+    assert solve(**sound | dict(rotation=1.001 * one)).converged
+    assert solve(**sound | dict(rotation=0 * one, weight=0.0)).converged
+    for matrix in (0 * one, -one, np.diag([1.0, 1, -1]), 2 * one, np.diag([1.0, 1, 0])):
+        for name in ("rotation", "base"):
+            q, residual, converged = solve(**sound | {name: matrix})
+            assert not converged and np.isnan(residual[0, 3:]).all() and np.isfinite(q).all()
+    assert not solve(**sound | dict(upper=-1e-9)).converged
+    assert not solve(**sound | dict(tolerance=-1.0)).converged

@@ -99,7 +99,7 @@ def _differential_ik(
     reference: Reference,
     joints: Sequence[str] | None,
 ) -> DifferentialIK:
-    (dofs, i, _), zero = selected(robot, joints), jnp.zeros(robot.nv, q.dtype)
+    (dofs, i, has_limits, _), zero = selected(robot, joints), jnp.zeros(robot.nv, q.dtype)
     points = [None] * len(frames) if point is None else point
     J = jnp.vstack([frame_jacobian(robot, q, f, point=p, reference=reference) for f, p in zip(frames, points)])[:, dofs]
     weighed = J.T * weights.ravel()
@@ -110,7 +110,7 @@ def _differential_ik(
     def finite(limit: np.ndarray) -> Array:
         return jnp.asarray(limit.clip(-_NO_LIMIT, _NO_LIMIT), q.dtype)
 
-    ends = np.where(i >= 0, [robot.lower[i], robot.upper[i]], [[-np.inf], [np.inf]])
+    ends = np.where(has_limits, [robot.lower[i], robot.upper[i]], [[-np.inf], [np.inf]])
     ranges = [finite(robot.velocity_limit[dofs] * [[-1], [1]]), (finite(ends) - q[i]) / dt]
     if acceleration_limit is not None and v is not None:
         reach = jnp.minimum(acceleration_limit + zero, _NO_LIMIT)[dofs] * dt

@@ -47,25 +47,28 @@ def weighted(rows: Float[Array, "targets 6 *n"], targets: Sequence[Target]) -> F
 def is_solved(
     errors: Errors, targets: Sequence[Target], position_tolerance: Scalar, rotation_tolerance: Scalar
 ) -> Array:
+    tolerances = jnp.stack([position_tolerance, rotation_tolerance])[None]
     squares = (errors.reshape(-1, 2, 3) ** 2).sum(-1)
-    is_near = (squares[:, 0] <= position_tolerance**2) & (squares[:, 1] <= rotation_tolerance**2)
+    is_near = (squares <= tolerances * abs(tolerances)).all(1)  # Nothing meets a negative tolerance.
     return (is_near | jnp.stack([target.weight == 0 for target in targets])).all()
 
 
 def on_limits(selection: Selection, q: Q, lower: Q, upper: Q) -> tuple[Array, Array]:
     """Whether each selected dof is at its lower limit, and whether at its upper."""
-    i, has_limits = selection.coordinates, selection.coordinates >= 0
+    i, has_limits = selection.coordinates, selection.has_limits
     return (q[i] <= lower[i]) & has_limits, (q[i] >= upper[i]) & has_limits
 
 
 def _restart(robot: Robot, q0: Q, lower: Q, upper: Q, seed: Q, attempt: Array) -> Q:
     """A Kronecker sequence, which covers the ranges evenly. A translation without limits keeps its value."""
-    spans = np.array([span for joint in robot._tree.coordinate_types for span in joint.spans])
     primes = (n for n in range(2, 20 * robot.nq + 20) if all(n % d for d in range(2, math.isqrt(n) + 1)))
-    share = seed + attempt.astype(q0.dtype) * (np.sqrt([next(primes) for _ in spans]) % 1).astype(q0.dtype)
+    strides = np.sqrt([next(primes) for _ in range(robot.nq)]) % 1
+    share = seed + attempt.astype(q0.dtype) * strides.astype(q0.dtype)
     share -= jnp.floor(share) + 0.5
-    width = jnp.where(upper - lower < 2 * np.pi, upper - lower, np.where(spans == np.pi, 2 * np.pi, 0).astype(q0.dtype))
-    return jnp.where(np.isnan(spans), share, jnp.clip(q0, lower + width / 2, upper - width / 2) + width * share)
+    unlimited = np.where(robot._tree.is_angle, 2 * np.pi, 0).astype(q0.dtype)
+    width = jnp.where(upper - lower < 2 * np.pi, upper - lower, unlimited)
+    middle = jnp.clip(q0, lower + width / 2, upper - width / 2)
+    return jnp.where(robot._tree.is_quaternion, share, middle + width * share)
 
 
 class _Search(NamedTuple):
@@ -133,7 +136,7 @@ def search(
             caution=jnp.where(is_over, caution, jnp.where(is_better, s.caution * 0.7, s.caution * 4)),
             goal=jnp.where(is_over, infinity, jnp.where(is_review, least * progress, s.goal)),
             iteration=jnp.where(is_over, 0, s.iteration + 1),
-            attempt=s.attempt + is_over,
+            attempt=s.attempt + is_over.astype(np.int32),
             best=best,
             best_cost=jnp.where(is_best, cost, s.best_cost),
             is_done=solved | (is_over & ((s.attempt > restarts) | (restarts == 0))),

@@ -15,19 +15,22 @@ class Selection(NamedTuple):
     dofs: np.ndarray
     """Indices into `v`."""
     coordinates: np.ndarray
-    """For each of them its index into `q`, or -1 where it does not simply add to one coordinate."""
+    """For each of them that `has_limits`, its index into `q`."""
+    has_limits: np.ndarray
+    """For each of them, whether it simply adds to one coordinate, as it must to have limits."""
     in_q: np.ndarray
     """A mask of all the coordinates that they move."""
 
 
 def selected(robot: Robot, joints: str | Sequence[str] | None) -> Selection:
-    in_q, in_v, coordinates = np.zeros(robot.nq, bool), np.zeros(robot.nv, bool), np.full(robot.nv, -1)
+    in_q, in_v = np.zeros(robot.nq, bool), np.zeros(robot.nv, bool)
+    coordinates, has_limits = np.zeros(robot.nv, int), np.zeros(robot.nv, bool)
     for joint in robot.joint_names if joints is None else [joints] if isinstance(joints, str) else joints:
         in_q[robot.q_slice(joint)] = in_v[robot.v_slice(joint)] = True
     for _, i, j in runs(robot._tree.coordinate_types):
         if i.stop - i.start == j.stop - j.start:
-            coordinates[j] = range(i.start, i.stop)
-    return Selection(np.flatnonzero(in_v), coordinates[in_v], in_q)
+            coordinates[j], has_limits[j] = range(i.start, i.stop), True
+    return Selection(np.flatnonzero(in_v), coordinates[in_v], has_limits[in_v], in_q)
 
 
 def check_sign(*, may_be_zero: bool, **values: Any) -> None:

@@ -125,15 +125,16 @@ def _inverse_kinematics(
     iterations: int,
 ) -> InverseKinematics:
     tree, targets = robot._tree, (targets,) if isinstance(targets, Target) else targets
-    is_quaternion = np.isnan([span for joint in tree.coordinate_types for span in joint.spans])
-    lower, upper = jnp.where(is_quaternion, -np.inf, lower), jnp.where(is_quaternion, np.inf, upper)
+    lower, upper = jnp.where(tree.is_quaternion, -np.inf, lower), jnp.where(tree.is_quaternion, np.inf, upper)
     if q0 is None:
         neutral = jnp.clip(np.array(tree.neutral, lower.dtype), lower, upper)
         q0 = jnp.where(jnp.isfinite(upper - lower), (lower + upper) / 2, neutral)
     settings, q = jnp.stack([damping, jnp.minimum(max_step, 1e6), position_tolerance, rotation_tolerance]), q0
     for group, names in _independent_groups(robot, targets, joints):
         q = _solution((names, restarts, iterations), robot, group, q, lower, upper, seed, settings)
-    return InverseKinematics(q, *_outcome(robot, targets, q, settings))
+    errors, is_reached = _outcome(robot, targets, q, settings)
+    # Traced limits and first guesses could not be refused.
+    return InverseKinematics(q, errors, is_reached & (lower <= upper).all() & jnp.isfinite(q).all())
 
 
 @public

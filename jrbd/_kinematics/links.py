@@ -13,7 +13,7 @@ from jrbd._model.joints import JointType
 from jrbd._model.robot import Geometry, Robot
 from jrbd._model.tree import WORLD, Tree
 from jrbd.spatial._algebra import Motion
-from jrbd.spatial._rotations import Matrix, Vector, unit
+from jrbd.spatial._rotations import Matrix, Vector, is_near_rotation, unit
 from jrbd.spatial._transform import Transform
 
 T = TypeVar("T")
@@ -27,7 +27,11 @@ class Link(NamedTuple):
 
 
 def _orthonormal(R: Matrix) -> Matrix:
-    """Two Newton-Schulz steps towards the nearest rotation, which make an error of 1e-3 one of 1e-12."""
+    """Two Newton-Schulz steps towards the nearest rotation, which make an error of 1e-3 one of 1e-12.
+
+    What is near no rotation becomes NaN: it was traced, or it would have been refused.
+    """
+    R = jnp.where(is_near_rotation(R), R, jnp.nan)
     for _ in range(2):
         R = 1.5 * R - 0.5 * R @ (R.T @ R)
     return R

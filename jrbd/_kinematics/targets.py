@@ -15,7 +15,7 @@ from jrbd._kinematics.links import Posture, posture_at
 from jrbd._model.configuration import Q, Scalar, folded
 from jrbd._model.robot import Robot, as_rotation
 from jrbd.spatial._algebra import Motion
-from jrbd.spatial._rotations import Matrix, Vector, screw_velocity, so3_log
+from jrbd.spatial._rotations import Matrix, Vector, is_near_rotation, screw_velocity, so3_log
 
 
 def _mask(name: str, mask: ArrayLike | None, part: Any) -> Any:
@@ -103,6 +103,8 @@ def error_and_jacobian(robot: Robot, posture: Posture, target: Target) -> tuple[
         offset, linear = posture.origin - target.position + pose.position, columns[:, :3]
     if target.rotation is not None:
         turn = so3_log(pose.rotations[0] @ target.rotation.T)
+        # A traced matrix could not be refused, and the logarithm of zeros or of a mirror image may well be zero.
+        turn = jnp.where(is_near_rotation(target.rotation) | (target.weight == 0), turn, jnp.nan)
         # The inverse of the left Jacobian takes an angular velocity to the rate of the rotation vector.
         angular = columns[:, 3:] @ jax.vmap(screw_velocity, (0, None))(jnp.eye(3, dtype=turn.dtype), turn)
     masks = target.position_mask, target.rotation_mask
@@ -117,6 +119,6 @@ def pose_error(robot: Robot, q: Q, target: Target) -> Motion:
     """The frame's position less the target's, then the rotation vector of `R @ target.rotation.T`, in the world's axes.
 
     Entries that the target masks or leaves free are zero. Unlike roll, pitch and yaw, the rotation vector is smooth
-    everywhere short of half a turn.
+    everywhere short of half a turn. It is NaN if a traced `target.rotation` is no rotation, unless the weight is zero.
     """
     return error_and_jacobian(robot, posture_at(robot, q), target)[0]

@@ -73,12 +73,11 @@ def _draw(keys: PRNGKeyArray, size: int) -> Float[Array, "*batch size"]:
 
 @public(fused=False)
 def _spread(robot: Robot, normal: Q) -> Q:
-    spans = np.array([span for t in robot._tree.coordinate_types for span in t.spans])
-    is_quaternion, spans, lower, upper = np.isnan(spans), np.nan_to_num(spans), robot.lower, robot.upper
-    low = np.where(np.isfinite(lower), lower, np.minimum(-spans, upper - 2 * spans))
-    high = np.where(np.isfinite(upper), upper, np.maximum(spans, lower + 2 * spans))
+    lower, upper, reach = robot.lower, robot.upper, np.where(robot._tree.is_angle, np.pi, 1.0)
+    low = np.where(np.isfinite(lower), lower, np.minimum(-reach, upper - 2 * reach)).astype(normal.dtype)
+    high = np.where(np.isfinite(upper), upper, np.maximum(reach, lower + 2 * reach)).astype(normal.dtype)
     q = jnp.clip(low + (high - low) * jax.scipy.special.ndtr(normal), low, high)
-    return normalize(robot, jnp.where(is_quaternion, normal, q))
+    return normalize(robot, jnp.where(robot._tree.is_quaternion, normal, q))
 
 
 @public

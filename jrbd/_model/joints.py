@@ -5,7 +5,6 @@ derivatives rely on both.
 """
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -30,8 +29,8 @@ class JointType:
 
     nq = 1
     nv = 1
-    spans = (1.0,)
-    """Half the range of each coordinate where the robot gives no limit; NaN for a quaternion's."""
+    measures = ("length",)
+    """What each coordinate is: a `"length"`, an `"angle"` or part of a `"quaternion"`."""
 
     def transform(self, q: Position, axis: Vector) -> Transform:
         """The child's frame in the joint's."""
@@ -73,7 +72,7 @@ class Screw(JointType):
     """Turns about the axis and advances `pitch` metres a radian along it. A hinge has no pitch."""
 
     pitch: float = 0.0
-    spans = (math.pi,)
+    measures = ("angle",)
 
     def transform(self, q: Position, axis: Vector) -> Transform:
         return Transform(self.pitch * q[0] * axis, (so3.axis_rotation(axis, q[0]),))
@@ -116,7 +115,7 @@ class Translation(JointType):
     """Moves along x, y and z."""
 
     nq = nv = 3
-    spans = (1.0,) * 3
+    measures = ("length",) * 3
 
     def transform(self, q: Position, axis: Vector) -> Transform:
         return Transform(q, ())
@@ -131,7 +130,7 @@ class Ball(JointType):
 
     convention: Convention
     nq, nv = 4, 3
-    spans = (math.nan,) * 4
+    measures = ("quaternion",) * 4
 
     def transform(self, q: Position, axis: Vector) -> Transform:
         return Transform(jnp.zeros(3, q.dtype), (self.rotation(q),))
@@ -170,7 +169,7 @@ class Free(JointType):
     """Pinocchio's free joint. `q` is a position and an xyzw quaternion, and `v` the twist in the child's axes."""
 
     nq, nv = 7, 6
-    spans = Translation.spans + Ball.spans
+    measures = Translation.measures + Ball.measures
 
     def transform(self, q: Position, axis: Vector) -> Transform:
         return Transform(q[:3], (_BALL.rotation(q[3:]),))

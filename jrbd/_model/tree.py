@@ -157,6 +157,16 @@ class Tree:
         return tuple(s.type for s in self.segments if self.joints[s.joint].leader is None)
 
     @functools.cached_property
+    def is_angle(self) -> np.ndarray:
+        """For each entry of `q`, whether it is the angle of a turn about one axis."""
+        return np.array([measure == "angle" for t in self.coordinate_types for measure in t.measures], bool)
+
+    @functools.cached_property
+    def is_quaternion(self) -> np.ndarray:
+        """For each entry of `q`, whether it is part of a quaternion."""
+        return np.array([measure == "quaternion" for t in self.coordinate_types for measure in t.measures], bool)
+
+    @functools.cached_property
     def slices(self) -> dict[str, tuple[slice, slice]]:
         """Where each joint that has coordinates stands in `q` and in `v`."""
         own = {j.name: types for j, types in zip(self.joints, self.types) if j.leader is None}

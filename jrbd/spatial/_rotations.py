@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 Scalar = Float[Array, ""]
 Vector = Float[Array, "3"]
@@ -78,6 +78,12 @@ def quaternion_to_matrix(quaternion: Quaternion) -> Matrix:
 def matrix_to_quaternion(rotation: Matrix) -> Quaternion:
     """The unit quaternion of a rotation matrix, with a scalar part that is not negative."""
     return unit(quaternion_of_exact(rotation))
+
+
+def is_near_rotation(matrix: Matrix) -> Bool[Array, ""]:
+    """False for a mirror image, and for what no rounding or small update of a rotation gives, such as zeros."""
+    stretch = matrix @ matrix.T - jnp.eye(3, dtype=matrix.dtype)
+    return (abs(stretch) < 0.2).all() & (jnp.cross(matrix[0], matrix[1]) @ matrix[2] > 0)
 
 
 def quaternion_of_exact(rotation: Matrix) -> Quaternion:
