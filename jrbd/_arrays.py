@@ -1,5 +1,6 @@
 """Arrays that users hand in: concrete ones stay in NumPy float64, traced ones in JAX."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,13 @@ def is_traced(*trees: Any) -> bool:
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` for traced values; otherwise NumPy, which keeps float64 whatever JAX's mode."""
     return jnp if is_traced(*trees) else np
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """JAX's default rules for ranks and dtypes. Stricter ones are for the user's own code: jrbd's broadcasts."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def fresh(value: Any) -> Any:

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jrbd._arrays import as_array, batch_shape, check_flag, fresh, joint_batch
+from jrbd._arrays import as_array, batch_shape, check_flag, fresh, joint_batch, usual_promotion
 from jrbd._compiler.fuse import call_fused
 from jrbd._compiler.sharding import sharded_alike
 from jrbd._errors import Error
@@ -210,6 +210,7 @@ def public(fn: Any = None, *, fused: bool = True, check: Check | None = None) ->
     statics = [name for name in parameters if name not in kinds]
     flags = [name for name in statics if parameters[name].annotation is bool]
 
+    @usual_promotion()
     def traced(structure: Any, options: tuple[Any, ...], *leaves: Any) -> Any:
         leaves = tuple(jnp.asarray(x) if isinstance(x, float) else x for x in leaves)  # Under `jax.disable_jit`.
         values = structure.unflatten(leaves)

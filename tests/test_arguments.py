@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_close
+from public_calls import ON_DEVICE, arguments
 
 import jrbd
 
@@ -29,6 +30,49 @@ def test_unsigned_indices_run_in_a_kernel(dtype):
         poses = jrbd.end_effector_pose_runtime(ROBOT, Q, indices)
     assert_close(poses[0], jrbd.end_effector_pose(ROBOT, Q, "tip"))
     assert np.isnan(poses[1]).all()
+
+
+@pytest.fixture
+def strict():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        yield
+
+
+@pytest.mark.parametrize("name", ON_DEVICE)
+def test_strict_promotion(name, strict):
+    """Each function and its gradient can be traced, with a float64 robot and float32 states, and keep the precision."""
+    args = arguments(name, ROBOT)
+    places = [i for i, x in enumerate(args) if isinstance(x, np.ndarray) and x.dtype == float]
+
+    def total(states):
+        result = getattr(jrbd, name)(*(states.get(i, x) for i, x in enumerate(args)))
+        floats = [y for y in jax.tree.leaves(result) if y.dtype.kind == "f"]
+        assert not states or all(y.dtype == np.float32 for y in floats)
+        return sum(y.sum() for y in floats)
+
+    jax.eval_shape(jax.grad(total), {i: args[i].astype(np.float32) for i in places})
+
+
+def test_strict_promotion_in_methods_and_compiled_gradients(strict):
+    def loss(q, mass):
+        robot = ROBOT.with_payload("tip", mass, q[0] * jnp.ones((4, 3), q.dtype)).with_base(jnp.tile(q[:1], 3))
+        pose = jrbd.kinematics(robot.replace(damping=mass), q, q)
+        target = jrbd.Target("tip", pose.world_position("tip", [0, 0, 1]), pose.world_orientation("tip"))
+        x = jnp.concatenate([q, q])
+        cost = mass * jrbd.frame_cost(robot, x, target, 1.0) + jrbd.joint_limit_cost(robot, x, 1.0) / 2
+        solved = jrbd.inverse_kinematics(robot, target, q, restarts=1).q
+        return cost.sum().value + jrbd.rollout(robot, x, solved[..., None, :1], 0.01).sum()
+
+    slopes = jax.jit(jax.grad(loss, (0, 1)))(Q.astype(np.float32), np.float32(1))
+    assert all(np.isfinite(slope).all() for slope in slopes)
+
+
+def test_strict_promotion_on_the_host(strict):
+    q, v, a = np.random.default_rng(0).normal(size=(3, 200, 2))
+    tau = jrbd.capture(jrbd.inverse_dynamics, ROBOT, q, v, a)(ROBOT, q, v, a)
+    assert_close(jrbd.identify(ROBOT, q, v, a, tau).residual, np.zeros(2), 1e-6)
+    assert jrbd.base_parameters(ROBOT).columns.size
+    assert_close(jax.vmap(jrbd.fuse(lambda q: jrbd.crba(ROBOT, q)))(q), jrbd.numpy.crba(ROBOT, q))
 
 
 def test_python_floats_without_jit():

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jrbd._arrays import usual_promotion
 from jrbd._compiler import unstable
 from jrbd._compiler.graph import Function
 from jrbd._compiler.scalarize import scalarize
@@ -65,7 +66,7 @@ class Program:
 
     @contextlib.contextmanager
     def mode(self) -> Iterator[None]:
-        with jax.enable_x64(self.x64), jax.default_matmul_precision("highest"):
+        with jax.enable_x64(self.x64), jax.default_matmul_precision("highest"), usual_promotion():
             yield
 
     @functools.cached_property

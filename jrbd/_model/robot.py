@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jrbd._arrays import as_array, as_leaf, fresh, is_traced, joint_batch, namespace
+from jrbd._arrays import as_array, as_leaf, fresh, is_traced, joint_batch, namespace, usual_promotion
 from jrbd._errors import Error, unknown_name
 from jrbd._model.shapes import Shape, without
 from jrbd._model.singular import singular_joints
@@ -276,6 +276,7 @@ class Robot(eqx.Module):
             robot = dataclasses.replace(robot, _singular=robot._find_singular())
         return robot
 
+    @usual_promotion()
     def with_frame(self, name: str, parent: str, position: ArrayLike, rotation: ArrayLike | None = None) -> "Robot":
         """A copy with one more frame, at `position` and `rotation` in the frame `parent`. Host only."""
         if not isinstance(name, str) or not name:
@@ -318,6 +319,7 @@ class Robot(eqx.Module):
         base = Base(as_leaf("position", position, (3,)), as_rotation("rotation", rotation))
         return dataclasses.replace(self, _base=base)
 
+    @usual_promotion()
     def with_payload(
         self, frame: str, mass: ArrayLike, com: ArrayLike | None = None, inertia: ArrayLike | None = None
     ) -> "Robot":
@@ -411,6 +413,7 @@ def checked_robot(robot: Robot) -> Robot:
     return robot
 
 
+@usual_promotion()
 def stack(robots: Iterable[Robot]) -> Robot:
     """One robot whose leaves are those of `robots`, stacked on a new leading axis. All that is static must agree."""
     if not isinstance(robots, Iterable):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jrbd._arrays import as_array
+from jrbd._arrays import as_array, usual_promotion
 from jrbd._boundary import public
 from jrbd._dynamics.centroidal import ccrba, com, momentum_gradient
 from jrbd._errors import Error
@@ -33,6 +33,7 @@ class Cost(NamedTuple):
 
     __array_ufunc__ = None  # NumPy then leaves `number * cost` to `__rmul__`.
 
+    @usual_promotion()
     def __add__(self, other: Any) -> "Cost":  # pyright: ignore[reportIncompatibleMethodOverride]
         if not isinstance(other, Cost):
             value = jnp.add(self.value, other if isinstance(other, int | float) else as_array("a cost's term", other))
@@ -42,6 +43,7 @@ class Cost(NamedTuple):
             raise Error(f"These costs have gradients of sizes {sizes}. A state's cost and an input's cannot be added.")
         return Cost(*map(operator.add, self, other))
 
+    @usual_promotion()
     def __mul__(self, factor: Any) -> "Cost":  # pyright: ignore[reportIncompatibleMethodOverride]
         if isinstance(factor, Cost):
             raise Error("A cost can be multiplied by a number, but not by a cost.")
