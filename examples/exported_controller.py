@@ -88,7 +88,9 @@ def main():
         for exported in jrbd.export(controller, x, goal, 1.0, 1.0), jrbd.export(step, x, np.zeros(robot.nu)):
             (folder / f"{exported.__name__}.py").write_text(exported.source)
             print(f"{exported.__name__}.py: {len(exported.source.splitlines())} lines")
-        states, torques = run_alone(folder, np.tile(x, (len(STIFFNESS), 1)), goal, *gains, 50 if options.quick else 750)
+        states, torques = run_alone(
+            folder, np.tile(x, (len(STIFFNESS), 1)), goal, *gains, 250 if options.quick else 750
+        )
 
     kernel = jnp.vectorize(jrbd.fuse(controller), signature="(x),(3),(),()->(u)")
     difference = np.abs(torques - kernel(states, goal, *gains)).max()

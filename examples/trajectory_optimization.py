@@ -65,10 +65,10 @@ def plot(costs, torques, q, goal, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a few problems and a few iterations")
+    parser.add_argument("--quick", action="store_true", help="a few problems")
     parser.add_argument("--plot", default="trajectory_optimization.png", help="where to save the plot")
     options = parser.parse_args()
-    problems, iterations = (8, 20) if options.quick else (128, 200)
+    problems, iterations = 8 if options.quick else 128, 200
 
     offsets = np.random.default_rng(0).uniform(-0.3, 0.3, (2, problems, robot.nq))
     starts, goals = robot.keyframe("home") + offsets
