@@ -1,5 +1,6 @@
 """`identify`, on logs whose true robot is known."""
 
+import contextlib
 import importlib
 import sys
 from pathlib import Path
@@ -91,7 +92,8 @@ def test_unphysical_bodies_come_back_physical():
 @pytest.mark.parametrize("prior", [0, 4])
 def test_impossible_data_give_a_physical_robot(prior):
     q, v, a, tau = logged(LOADED.replace(friction=1))
-    fitted, residual, _ = jrbd.identify(PANDA, q, v, a, -tau, fit=EVERYTHING, prior=prior)
+    with pytest.warns(jrbd.DataWarning, match="The fit is poor"):
+        fitted, residual, _ = jrbd.identify(PANDA, q, v, a, -tau, fit=EVERYTHING, prior=prior)
     assert_physical(fitted)
     assert residual.max() > 1
 
@@ -128,6 +130,59 @@ def test_zero_weights_leave_torques_out(spoilt):
     fitted, residual, _ = jrbd.identify(PANDA, q, v, a, tau, bodies=6, weights=weights)
     assert_close(fitted.inertia, LOADED.inertia, 1e-7)
     assert residual[2] > 100
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_joint_without_a_sensor_may_hold_nan():
+    q, v, a, tau = logged(LOADED, 500)
+    tau[:, 0], tau[:9, 1] = np.nan, 1e300
+    fitted, residual, _ = jrbd.identify(PANDA, q, v, a, tau, bodies=6, weights=[0, 0, 1, 1, 1, 1, 1])
+    assert_close(fitted.inertia, LOADED.inertia, 1e-7)
+    assert np.isnan(residual[0]) and residual[1:].max() < 1e-6
+
+
+def with_one_wild(log, which, value):
+    log = [x.copy() for x in log]
+    log[which][7, 3] = value
+    return log
+
+
+@pytest.mark.parametrize(
+    ("spoil", "options"),
+    [
+        (lambda *log: log, dict(bodies=2)),
+        (lambda *log: log, dict(prior=1e300)),
+        (lambda q, v, a, tau: (np.degrees(q), v, a, tau), {}),
+        (lambda q, v, a, tau: (q, v, a, tau + np.sign(v)), {}),
+        (lambda q, v, a, tau: (q, v, a, tau + 1), {}),
+        (lambda *log: with_one_wild(log, 3, 1e11), {}),
+        (lambda *log: with_one_wild(log, 2, 1e5), {}),
+    ],
+    ids=["wrong body", "rigid prior", "degrees", "friction", "offset", "wild torque", "wild acceleration"],
+)
+def test_a_poor_fit_warns_at_the_caller(spoil, options):
+    with pytest.warns(jrbd.DataWarning, match="The fit is poor") as caught:
+        jrbd.identify(PANDA, *spoil(*logged(LOADED, 500, noise=0.01)), passive=True, **options)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("samples", "noise"), [(500, 0), (500, 3), (12, 0.1), (5000, 0.01)])
+def test_a_fit_that_leaves_only_noise_is_silent(samples, noise):
+    assert jrbd.identify(PANDA, *logged(LOADED, samples, noise)).residual.max() < 1.5 * noise + 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::jrbd.DataWarning", "error::RuntimeWarning")
+def test_absurd_numbers_give_a_fit_or_an_error_of_jrbds():
+    log = logged(LOADED, 500, noise=0.01)
+    for which, name in enumerate(("q", "v", "a", "tau")):
+        with pytest.raises(jrbd.Error, match=f"`{name}` holds 1e.200 at sample 7, column 3"):
+            jrbd.identify(PANDA, *with_one_wild(log, which, 1e200))
+    for scale in (1e6, 1e9, 1e12):
+        with contextlib.suppress(jrbd.Error):
+            assert np.isfinite(jrbd.identify(PANDA, *log[:3], scale * log[3]).std).all()
+    for weight in (1e-300, 1e300):
+        assert_close(jrbd.identify(PANDA, *log, weights=weight), jrbd.identify(PANDA, *log))
 
 
 def test_drops_and_counts_rows_that_are_not_finite(capsys, monkeypatch):

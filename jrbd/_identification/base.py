@@ -9,6 +9,7 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+import threadpoolctl
 from jaxtyping import Float, Int
 
 from jrbd._arrays import core_leaves, is_traced
@@ -33,7 +34,8 @@ def on_host(function: str, robot: Robot) -> Iterator[None]:
         if np.shape(leaf) != shape:
             name = f"robot.{field.lstrip('_')}"
             raise Error(f"`{name}` has shape {np.shape(leaf)}, expected {shape}: `{function}` takes one robot.")
-    with jax.enable_x64(True), jax.core.eval_context():
+    # On matrices this small, BLAS's threads cost far more than they save, above all on a busy machine.
+    with jax.enable_x64(True), jax.core.eval_context(), threadpoolctl.threadpool_limits(1, "blas"):
         yield
 
 
@@ -55,7 +57,10 @@ def base_parameters(robot: Robot) -> BaseParameters:
     with on_host("base_parameters", robot):
         if not robot.nv:
             return BaseParameters(np.zeros(0, np.int32), np.zeros((0, 0)))
-        Y = _generic_regressor(robot)
+        return _independent_columns(_generic_regressor(robot))
+
+
+def _independent_columns(Y: np.ndarray) -> BaseParameters:
     # Many columns are equally long. The tilt chooses among them alike on every machine, where rounding would not.
     tilt = 1 - 1e-7 * np.arange(Y.shape[1])
     R, order = scipy.linalg.qr(triangular_factor(Y * tilt), mode="r", pivoting=True)  # pyright: ignore

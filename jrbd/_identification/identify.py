@@ -12,7 +12,7 @@ from jrbd._arrays import as_array, is_traced
 from jrbd._dynamics.equations import inverse_dynamics
 from jrbd._dynamics.regressors import inverse_dynamics_regressor
 from jrbd._errors import DataWarning, Error
-from jrbd._identification import qr, solver
+from jrbd._identification import misfit, qr, solver
 from jrbd._identification.base import BaseParameters, base_parameters, on_host
 from jrbd._identification.log import Chunk, Log
 from jrbd._identification.unknowns import Unknowns
@@ -110,11 +110,36 @@ def _standard_errors(
 ) -> np.ndarray:
     """Of `P @ x`. Each joint has its own noise level, and the rows of the `prior` have the level `spread`."""
     A, b, dofs, counts = equations
-    Q, R = qr.factors(np.vstack([A, prior]))
+    Q, R = np.linalg.qr(np.vstack([A, prior]))
     freedom = counts - np.bincount(dofs, np.sum(Q[: len(A)] ** 2, 1))
     noise = np.sqrt(np.bincount(dofs, (A @ x - b) ** 2) / np.maximum(freedom, 1))
     gain = Q @ scipy.linalg.solve_triangular(R, P.T, trans=1)
     return np.linalg.norm(gain * np.append(noise[dofs], np.full(len(prior), spread))[:, None], axis=0)
+
+
+def _residual(fitted: Robot, base: BaseParameters, log: Log, passive: bool) -> np.ndarray:
+    """Each joint's RMS error over the torques that were measured. Warns if the weighted errors are far from noise."""
+    squares, measured, weighted_errors, weighted_torques, used = np.zeros((5, fitted.nv))
+    for chunk in log.chunks():
+        error = _torque_error(fitted, chunk, passive)
+        squares += np.sum(chunk.is_measured * error**2, 0)
+        measured += chunk.is_measured.sum(0)
+        weighted_errors += np.sum(chunk.weights * error**2, 0)
+        weighted_torques += np.sum(chunk.weights * chunk.tau**2, 0)
+        used += np.count_nonzero(chunk.weights, 0)
+    sample = log.sample()
+    noise = misfit.noise_levels(fitted, base, sample, _torque_error(fitted, sample, passive))
+    errors, torques = np.sqrt(np.array([weighted_errors, weighted_torques]) / np.maximum(used, 1))
+    if complaint := misfit.complaint(fitted, errors, noise, torques):
+        warnings.warn(complaint, DataWarning, 3)
+    return np.sqrt(squares / np.where(measured > 0, measured, np.nan))
+
+
+def checked_prior(prior: float) -> float:
+    """Within the range that the solver can weigh. At its ends the prior only breaks ties, or holds everything still."""
+    if is_traced(prior) or as_array("prior", prior).ndim or not 0 <= prior < np.inf:
+        raise Error(f"`prior` is {prior}, expected one finite number that is not negative.")
+    return min(max(float(prior), 1e-9), 1e30)
 
 
 def identify(
@@ -136,7 +161,7 @@ def identify(
     `tau` is what the motors apply, so the model is `inverse_dynamics(robot, q, v, a, passive=True)`. Springs, and all
     else that is not fitted, act as they stand in `robot`. Every fitted body is physical, and no fitted armature,
     damping or friction is negative. What the data cannot see stays near `robot`'s values; an unphysical body is first
-    moved to the nearest physical one.
+    moved to the nearest physical one. A fit that leaves far more than noise gives a `DataWarning`.
 
     Args:
         q: One row for each sample, as in `v`, `a` and `tau`. Samples that hold NaN or infinity are dropped, with a
@@ -144,7 +169,7 @@ def identify(
         fit: Any of `"inertia"`, `"armature"`, `"damping"` and `"friction"`.
         bodies: Those whose inertia is fitted, by index or by the name of any frame on them. By default, all.
         weights: Of the squared torque errors, of shape `(nv,)`, `(samples,)` or `(samples, nv)`. Only their ratios
-            matter, and the inverse variances of the noise are best. Zero leaves a torque out.
+            matter, and the inverse variances of the noise are best. Zero leaves a torque out, even NaN.
         prior: How far `robot` is trusted: its values are taken to be off by about `1 / sqrt(prior)` of their size. This
             is weighed against the noise, which is estimated from the data. At zero it only breaks ties.
         passive: Whether the torques hold damping, friction and springs. By default they do, unless neither damping nor
@@ -157,12 +182,10 @@ def identify(
         zero for what is not fitted, and the width of the prior for what the data cannot see.
 
     Raises:
-        Error: The shapes do not match, or the data excite nothing.
+        Error: The shapes do not match, the data excite nothing, or they are too absurd to fit.
     """
     with on_host("identify", robot):
-        if is_traced(prior) or as_array("prior", prior).ndim or not 0 <= prior < np.inf:
-            raise Error(f"`prior` is {prior}, expected one finite number that is not negative.")
-        unknowns = Unknowns(robot, fit, bodies)
+        trust, unknowns = checked_prior(prior), Unknowns(robot, fit, bodies)
         models, log = _models(unknowns, passive), Log(robot, q, v, a, tau, weights)
         if log.dropped:
             total = log.dropped + len(log.rows)
@@ -186,12 +209,10 @@ def identify(
                 2,
             )
         passive, equations, (A, b, variance) = models[lacks_passive], systems[lacks_passive], reduced[lacks_passive]
-        trust = max(float(prior), 1e-9)
         strength = max(trust * variance, solver.least_strength(A))
         x = solver.solve(A, b, unknowns.blocks, strength)
         fitted = unknowns.robot(x)
 
-        errors = (_torque_error(fitted, chunk, passive)[: len(chunk.rows)] for chunk in log.chunks())
-        residual = np.sqrt(sum(np.sum(error**2, 0) for error in errors) / len(log.rows))
+        residual = _residual(fitted, base, log, passive)
         rows, P = solver.prior_rows(unknowns.blocks, strength, x), unknowns.onto(base)
         return Identification(fitted, residual, _standard_errors(equations, x, rows, np.sqrt(strength / trust), P))

@@ -14,6 +14,8 @@ from jrbd._model.robot import Robot
 _CHUNK_ENTRIES = 2**20
 """How many numbers the regressor of one chunk may hold."""
 _PROGRESS_SECONDS = 2.0
+_LARGEST = 1e15
+"""Beyond this a number is no measurement, and beside it the others would be lost to rounding."""
 
 
 class Chunk(NamedTuple):
@@ -23,6 +25,8 @@ class Chunk(NamedTuple):
     v: np.ndarray
     a: np.ndarray
     tau: np.ndarray
+    """Zero where it is not measured."""
+    is_measured: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
     """Where the samples, without those copies, stand in the log."""
@@ -32,14 +36,25 @@ class Chunk(NamedTuple):
         return self.q, self.v, self.a
 
 
-def _concrete(name: str, value: Any) -> np.ndarray:
+def concrete(name: str, value: Any) -> np.ndarray:
     if is_traced(value):
-        raise Error(f"`identify` runs on the host, so `{name}` cannot be traced. Call it outside `jit` and `grad`.")
+        raise Error(f"Identification runs on the host, so `{name}` cannot be traced. Call it outside `jit` and `grad`.")
     return np.asarray(as_array(name, value))
 
 
+def check_magnitude(name: str, values: np.ndarray, rows: np.ndarray) -> None:
+    """Refuses a finite number that is absurdly large. `rows` tells where each row of `values` stands in the log."""
+    is_absurd = np.isfinite(values) & (abs(values) > np.float64(_LARGEST))
+    if is_absurd.any():
+        row, column = np.argwhere(is_absurd)[0]
+        raise Error(
+            f"`{name}` holds {values[row, column]:.3g} at sample {rows[row]}, column {column}, which is no "
+            "measurement. To leave such a sample out, set it to NaN."
+        )
+
+
 def _weights(value: Any, samples: int, nv: int) -> np.ndarray:
-    weights = _concrete("weights", 1.0 if value is None else value)
+    weights = concrete("weights", 1.0 if value is None else value)
     if weights.shape == (samples,) != (nv,):
         weights = weights[:, None]
     if weights.shape not in ((), (nv,), (1, nv), (samples, 1), (samples, nv)):
@@ -49,14 +64,17 @@ def _weights(value: Any, samples: int, nv: int) -> np.ndarray:
         )
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise Error("`weights` must be finite and not negative.")
+    # Only their ratios matter, and huge or tiny ones would overflow when squared errors are summed.
+    if weights.any() and not 1 / _LARGEST < float(weights.max()) < _LARGEST:
+        weights = weights / weights.max()
     return np.broadcast_to(weights, (samples, nv))
 
 
 class Log:
-    """The caller's arrays, uncopied, and which of their `rows` are finite."""
+    """The caller's arrays, uncopied, and which of their `rows` are finite. A torque of weight zero may be anything."""
 
     def __init__(self, robot: Robot, q: Any, v: Any, a: Any, tau: Any, weights: Any):
-        arrays = {name: _concrete(name, x) for name, x in dict(q=q, v=v, a=a, tau=tau).items()}
+        arrays = {name: concrete(name, x) for name, x in dict(q=q, v=v, a=a, tau=tau).items()}
         for name, x in arrays.items():
             width = robot.nq if name == "q" else robot.nv
             if x.ndim != 2 or x.shape[1] != width:
@@ -71,7 +89,12 @@ class Log:
         is_finite = np.empty(samples, bool)
         for start in range(0, samples, self._size):
             part = slice(start, start + self._size)
-            is_finite[part] = np.isfinite(np.hstack([x[part] for x in arrays.values()])).all(1)
+            parts = {name: x[part] for name, x in arrays.items()}
+            parts["tau"] = np.where(self._arrays[-1][part] > 0, parts["tau"], 0)
+            is_finite[part] = np.isfinite(np.hstack(list(parts.values()))).all(1)
+            kept = np.flatnonzero(is_finite[part])
+            for name, values in parts.items():
+                check_magnitude(name, values[kept], start + kept)
         self.rows = np.flatnonzero(is_finite)
         self.dropped = samples - len(self.rows)
         if not len(self.rows):
@@ -82,15 +105,28 @@ class Log:
         pose = self._arrays[0][self.rows[0]]
         return not any(chunk.v.any() or chunk.a.any() or (chunk.q != pose).any() for chunk in self.chunks())
 
+    def sample(self) -> Chunk:
+        """One chunk of short runs of samples, spread evenly over the log."""
+        runs = 8
+        if len(self.rows) <= self._size:
+            return self._chunk(self.rows)
+        length = self._size // runs
+        starts = np.linspace(0, len(self.rows) - length, runs).astype(int)
+        return self._chunk(self.rows[np.add.outer(starts, np.arange(length)).ravel()])
+
+    def _chunk(self, rows: np.ndarray) -> Chunk:
+        filled = np.pad(rows, (0, self._size - len(rows)), "edge")
+        q, v, a, tau, weights = (np.asarray(x[filled], np.float64) for x in self._arrays)
+        is_measured = abs(tau) <= _LARGEST
+        is_measured[len(rows) :], weights[len(rows) :] = False, 0
+        return Chunk(q, v, a, np.where(is_measured, tau, 0), is_measured, weights, rows)
+
     def chunks(self, label: str | None = None) -> Iterator[Chunk]:
         """With a `label`, a long pass reports its progress on standard error."""
         total, shown, has_shown = len(self.rows), 0.0, False
         for start in range(0, total, self._size):
             rows = self.rows[start : start + self._size]
-            filled = np.pad(rows, (0, self._size - len(rows)), "edge")
-            q, v, a, tau, weights = (np.asarray(x[filled], np.float64) for x in self._arrays)
-            weights[len(rows) :] = 0
-            yield Chunk(q, v, a, tau, weights, rows)
+            yield self._chunk(rows)
             # The first chunk compiles, which says nothing of how long the pass is.
             done, shown = start + len(rows), shown or time.monotonic()
             if label and (has_shown if done == total else time.monotonic() - shown >= _PROGRESS_SECONDS):

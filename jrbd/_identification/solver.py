@@ -25,6 +25,10 @@ _INSIDE = 1e-6
 _EDGE = 1e-11
 """A matrix this near to singular ends the search, before rounding error can take it out of the cone."""
 _NEWTON_STEPS = 200
+_NO_CONVERGENCE = (
+    "The fit did not converge, as no robot near this one explains the log. "
+    "Check its signs and units, and look for wild samples."
+)
 
 
 class Blocks(NamedTuple):
@@ -144,7 +148,7 @@ def _centred(
         duals = [each.dual(step) for each in local]
         if abs(growth).max() < tolerance and all(each.is_central for each in local):
             return x, duals
-    raise Error("The fit did not converge. Check the signs and units of the log, or raise `prior`.")
+    raise Error(_NO_CONVERGENCE)
 
 
 def least_strength(A: np.ndarray) -> float:
@@ -154,6 +158,14 @@ def least_strength(A: np.ndarray) -> float:
 
 def solve(A: np.ndarray, b: np.ndarray, blocks: Sequence[Blocks], strength: float) -> np.ndarray:
     """The minimiser. `A` has independent rows, so that all of `b` could be met if the matrices were free."""
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            return _along_central_path(A, b, blocks, strength)
+    except (np.linalg.LinAlgError, FloatingPointError):  # Rounding error has taken a matrix out of the cone.
+        raise Error(_NO_CONVERGENCE) from None
+
+
+def _along_central_path(A: np.ndarray, b: np.ndarray, blocks: Sequence[Blocks], strength: float) -> np.ndarray:
     x = _divergences(blocks, strength)[2]
     level, duals = 10 * np.sum((A @ x - b) ** 2), []
     while True:
