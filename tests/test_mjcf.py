@@ -85,7 +85,7 @@ def test_dynamics_of_several_trees_with_springs_and_geared_rotors_match_mujoco()
       </body></body>"""
     rotor = 'armature=".01" damping=".02"' if hasattr(mujoco.MjModel, "actuator_armature") else ""
     text = mjcf(bodies, f'<option gravity="1 2 -3"/><actuator><motor joint="hinge" gear="7" {rotor}/></actuator>')
-    assert_dynamics_match_mujoco(jrbd.load(text), mujoco.MjModel.from_xml_string(text), passive=True)
+    assert_dynamics_match_mujoco(load_quietly(text), mujoco.MjModel.from_xml_string(text), passive=True)
 
 
 def test_the_pinocchio_convention_reorders_quaternions():
@@ -146,7 +146,7 @@ def test_static_bodies_keep_their_frames_under_fusestatic():
     ],
 )
 def test_actuators_give_the_inputs_and_their_limits(actuators, indices, limits):
-    robot = jrbd.load(mjcf(ARM + '<site name="s"/>', f"<actuator>{actuators}</actuator>"))
+    robot = load_quietly(mjcf(ARM + '<site name="s"/>', f"<actuator>{actuators}</actuator>"))
     assert (robot.actuated_indices.tolist(), robot.input_limit.tolist()) == (indices, limits)
 
 

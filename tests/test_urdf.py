@@ -89,12 +89,16 @@ def test_refusal_names_the_file_and_the_cause(path):
         (urdf('<origin xyz="1 2"/>'), "holds 2 numbers"),
         (urdf('<origin xyz="1 2 1e999"/>'), "not a finite number"),
         (urdf('<origin xyz="1 2 1_0"/>'), "not a finite number"),
-        (urdf('<origin xyz="1 2 3"/><origin xyz="3 2 1"/>'), "2 <origin>"),
-        (urdf('<limit lower="2" upper="1"/>'), "exceeds the upper"),
         (urdf('<mimic joint="épaule"/>'), "loop"),
         (urdf(link="<inertial><origin/></inertial>"), "no <mass>"),
-        (urdf(more='<xacro:leg name="left"/>'), "xacro"),
-        ("<sdf/>", "expected <robot>"),
+        (urdf(link=INERTIAL.replace('iyy="1"', "")), "`iyy` is missing"),
+        ('<robot><link name="world"/><xacro:arm parent="world"/></robot>', "<xacro:arm> on line 1 is unexpanded"),
+        (urdf(more='<link name="foot"/><xacro:leg name="left"/>'), "<xacro:leg> 'left'"),
+        (urdf(more='<xacro:macro name="leg"><link name="foot"/></xacro:macro><xacro:leg/>'), "<xacro:leg>"),
+        (urdf(more='<xacro:if value="1"><link name="foot"/></xacro:if>'), "<xacro:if>"),
+        (urdf(more='<link name="b"/><drake:joint name="ball"><child link="b"/></drake:joint>'), "Drake's own"),
+        ('<robot name="r"><disable_collisions link1="a" link2="b"/></robot>', "an SRDF"),
+        ("<svg/>", "expected <robot>"),
         ("<robot/>", "no links"),
         ("", "Malformed XML"),
         ('<!DOCTYPE r [<!ENTITY a "aaaa">]><robot name="&a;"/>', "entit"),
@@ -118,7 +122,7 @@ def test_all_that_is_untidy_gives_one_warning_at_the_caller():
 
 
 def test_a_followers_passive_terms_go_to_its_leader():
-    inside = '<mimic joint="épaule" multiplier="-2"/><dynamics damping="1" friction="1"/><limit lower="0" upper="0.1"/>'
+    inside = '<mimic joint="épaule" multiplier="-2"/><dynamics damping="1" friction="1"/><limit lower="-5" upper="3"/>'
     robot = jrbd.load(urdf(LIMIT + '<dynamics damping="0.5"/>', more=follower("finger", inside)))
     assert (robot.joint_names, robot.body_names) == (("épaule",), ("arm", "finger"))
     assert (robot.damping, robot.friction, robot.lower, robot.upper) == (4.5, 2, -1, 2)

@@ -65,14 +65,21 @@ def assemble(
     index = {joint.name: i for i, joint in enumerate(joints)}
     for name, (leader, multiplier, offset) in following.items():
         joints[index[name]] = joints[index[name]]._replace(leader=index[leader], multiplier=multiplier, offset=offset)
-    for name, (parent, placement) in description.frames.items():
-        if parent not in places:
-            raise ModelError(f"Frame {name!r}: {unknown_name('parent', parent, places)}")
-        places[name] = places[parent]._replace(pose=places[parent].pose @ placement)
+    children = {joint.name: link for link, chain in chains.items() for joint in chain}
 
-    for solid in (*description.visuals, *description.shapes.values()):
-        if solid.frame not in places:
-            raise ModelError(f"{type(solid).__name__} {solid.name!r}: {unknown_name('frame', solid.frame, places)}")
+    def known_frame(where: str, role: str, name: str) -> str:
+        """A joint's name means its child link, unless a frame has that name too."""
+        if name not in places and (name not in children or name in description.frames):
+            raise ModelError(f"{where}: {unknown_name(role, name, places)}")
+        return name if name in places else children[name]
+
+    for name, (parent, placement) in description.frames.items():
+        place = places[known_frame(f"Frame {name!r}", "parent", parent)]
+        places[name] = place._replace(pose=place.pose @ placement)
+    visuals = [v._replace(frame=known_frame(f"Visual {v.name!r}", "frame", v.frame)) for v in description.visuals]
+    shapes = [
+        s._replace(frame=known_frame(f"Shape {name!r}", "frame", s.frame)) for name, s in description.shapes.items()
+    ]
 
     own = {joint.name: entries[joint.name] for joint in joints if joint.leader is None}
     for name, relation in following.items():
@@ -102,8 +109,9 @@ def assemble(
         input_limit=tuple(input_limit[i] for i in inputs),
         keyframes=tuple((k, laid_out("neutral", _keyframe(description, k))) for k in description.keyframes),
         aliases=tuple((alias, frame_indices[name]) for alias, name in description.aliases.items()),
-        visuals=tuple(description.visuals),
-        shapes=tuple(description.shapes.values()),
+        welds=tuple((name, frame_indices[link]) for name, link in children.items() if name in welded),
+        visuals=tuple(visuals),
+        shapes=tuple(shapes),
         pairing=description.pairing,
     )
     leaves: dict[str, Any] = {key: np.array(gathered(key)) for key in ("armature", "damping", "friction", "stiffness")}

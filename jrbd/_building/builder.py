@@ -1,6 +1,7 @@
 """Describes a robot link by link. The loaders and the built-in robots all go through it."""
 
 import collections
+import dataclasses
 import math
 import os
 from collections.abc import Container, Mapping, Sequence
@@ -25,6 +26,7 @@ from jrbd._building.description import (
 )
 from jrbd._building.solids import checked_solid, with_contact
 from jrbd._errors import Error, ModelError, unknown_name
+from jrbd._model.checks import check_rotation, check_symmetric
 from jrbd._model.joints import KINDS
 from jrbd._model.robot import Robot
 from jrbd._model.shapes import as_shape
@@ -57,6 +59,12 @@ class Builder:
         self._visual_counts: collections.Counter[str] = collections.Counter()
         self._shape_counts: collections.Counter[str] = collections.Counter()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks what has been added since, which then starts empty."""
+        self.__init__()
+        description = dataclasses.replace(self._description, **vars(state["_description"]))
+        vars(self).update(state, _description=description)
+
     def add_link(
         self, name: str, mass: float = 0.0, com: ArrayLike = (0, 0, 0), inertia: ArrayLike | None = None
     ) -> None:
@@ -76,8 +84,7 @@ class Builder:
         if inertia is not None:
             matrix = numbers(f"{where} `inertia`", inertia, (3, 3), (3,))
             matrix = np.diag(matrix) if matrix.ndim == 1 else matrix
-            if abs(matrix - matrix.T).max() > 1e-6 * abs(matrix).max():
-                raise ModelError(f"{where} `inertia` is not symmetric.")
+            check_symmetric(f"{where} `inertia`", matrix, ModelError)
             if fault := inertia_fault(mass, matrix):
                 self._description.findings.add(f"{fault}, loaded unchanged", name)
         self._description.links[name] = LinkEntry(mass, numbers(f"{where} `com`", com, (3,)), (matrix + matrix.T) / 2)
@@ -328,8 +335,7 @@ def _placement(where: str, position: ArrayLike, rotation: ArrayLike | None, rpy:
     if rpy is not None:
         raise ModelError(f"{where} give `rotation` or `rpy`, not both.")
     R = numbers(f"{where} `rotation`", rotation, (3, 3))
-    if abs(R @ R.T - np.eye(3)).max() > 1e-3 or np.linalg.det(R) < 0:
-        raise ModelError(f"{where} `rotation` is not a rotation matrix: it must be orthonormal, with determinant 1.")
+    check_rotation(f"{where} `rotation`", R, ModelError)
     return pose(position, nearest_rotation(R))
 
 

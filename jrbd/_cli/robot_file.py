@@ -16,12 +16,13 @@ def add_file_arguments(parser: argparse.ArgumentParser, default: str | None = No
     parser.add_argument("file", metavar="FILE", type=Path, nargs="?" if default else None, help=about)
     parser.add_argument("--floating", action="store_true", help="give the root link a free joint")
     parser.add_argument("--no-mimic", dest="mimic", action="store_false", help="ignore <mimic>")
+    parser.add_argument("--rotors", action="store_true", help="read Drake's rotor inertias as armature")
 
 
 def load_file(options: argparse.Namespace, **more: Any) -> tuple[Robot, list[str]]:
     """The robot, and each thing that loading it warns of."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        robot = load(options.file, floating=options.floating, mimic=options.mimic, **more)
+        robot = load(options.file, floating=options.floating, mimic=options.mimic, rotors=options.rotors, **more)
     messages = [str(warning.message) for warning in caught if warning.category is ModelWarning]
     return robot, [finding for message in messages for finding in message.split("\n  - ")[1:]]

@@ -16,9 +16,12 @@ from jrbd._files.mesh_paths import checked_folders, find_mesh
 from jrbd._files.mjcf.compile import Compiled, compile_mjcf, mujoco_module
 from jrbd._files.mjcf.read import read_mjcf
 from jrbd._files.mjcf.source import Source
+from jrbd._files.surprises import note_surprises
 from jrbd._files.urdf.read import read_urdf
 from jrbd._model.robot import Robot
 from jrbd.spatial._conventions import Convention
+
+_SRDF_TAGS = ("disable_collisions", "end_effector", "group", "group_state", "passive_joint", "virtual_joint")
 
 
 def load(
@@ -30,6 +33,7 @@ def load(
     lock: Mapping[str, ArrayLike] | None = None,
     actuated: Sequence[str] | None = None,
     mesh_paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    rotors: bool = False,
 ) -> Robot:
     """The robot that a URDF or MJCF describes. Meshes need not exist, unless a body's mass comes from one.
 
@@ -42,27 +46,27 @@ def load(
         actuated: The joints that `u` drives, in order. By default an MJCF's actuated joints, if each actuator
             drives one joint; else all but free joints.
         mesh_paths: Folders in which to look for meshes, or for the packages that hold them.
+        rotors: Whether to read the rotor inertias and gear ratios of Drake's transmissions as armature.
 
     Raises:
         ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
         OSError: The file cannot be opened.
     """
     check_flag("floating", floating)
+    check_flag("rotors", rotors)
     folders = checked_folders(mesh_paths)
     with opened(source) as (root, path, label):
+        _refuse_other_formats(root)
         if root.tag == "robot":
             directory = Path.cwd() if path is None else Path(os.path.realpath(path.parent))
             find = functools.cache(lambda name: find_mesh(name, directory, folders))
-            builder = read_urdf(root, convention or "pinocchio", mimic, find)
-        elif root.tag == "mujoco":
+            builder = read_urdf(root, convention or "pinocchio", mimic, find, rotors)
+        else:
             mjcf = Source(root, path, folders)
             builder, floating = read_mjcf(compile_mjcf(mjcf, floating), floating), False
             builder._description.findings.add("an `rgba` that is no colour, ignored", *mjcf.faulty_colors)
-        elif root.tag == "mujocoinclude":
-            raise ModelError("The root element is <mujocoinclude>: this is a fragment. Load the file that includes it.")
-        else:
-            raise ModelError(f"The root element is <{root.tag}>, expected <robot> (URDF) or <mujoco> (MJCF).")
         robot = builder._assemble(floating, convention, mimic, lock, actuated)
+    note_surprises(builder._description, robot)
     builder._description.findings.warn(label)
     return robot
 
@@ -89,8 +93,23 @@ def from_mujoco(
     with _naming("MuJoCo model"):
         builder = read_mjcf(Compiled(mj_model, {}, []), floating)
         robot = builder._assemble(False, convention, mimic, lock, actuated)
+    note_surprises(builder._description, robot)
     builder._description.findings.warn(f"MuJoCo model {robot.name!r}")
     return robot
+
+
+def _refuse_other_formats(root: Element) -> None:
+    if root.tag == "sdf":
+        raise ModelError(
+            "This is SDF, Gazebo's format, and jrbd reads URDF and MJCF. Convert it to MJCF with `sdf2mjcf`, of the "
+            "`sdformat-mjcf` package, or to URDF with ROS's `sdformat_urdf`."
+        )
+    if root.tag == "robot" and not root.all("link") and any(map(root.all, _SRDF_TAGS)):
+        raise ModelError("This is an SRDF, which only adds to a URDF. Load that URDF, and give this file as `srdf`.")
+    if root.tag == "mujocoinclude":
+        raise ModelError("The root element is <mujocoinclude>: this is a fragment. Load the file that includes it.")
+    if root.tag not in ("robot", "mujoco"):
+        raise ModelError(f"The root element is <{root.tag}>, expected <robot> (URDF) or <mujoco> (MJCF).")
 
 
 @contextlib.contextmanager

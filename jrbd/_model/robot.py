@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jrbd._arrays import as_array, as_leaf, fresh, is_traced, joint_batch, namespace, usual_promotion
 from jrbd._errors import Error, unknown_name
+from jrbd._model.checks import check_rotation, check_symmetric
 from jrbd._model.shapes import Shape, without
 from jrbd._model.singular import singular_joints
 from jrbd._model.tree import WORLD, Frame, Tree, open_ended, snapped
@@ -62,8 +63,8 @@ def _nominal_geometry(tree: Tree) -> Geometry:
 def as_rotation(name: str, value: Any) -> Any:
     """A checked rotation matrix; the identity for None."""
     R = as_leaf(name, np.eye(3) if value is None else value, (3, 3))
-    if not is_traced(R) and (abs(R @ R.mT - np.eye(3)).max(initial=0) > 1e-3 or (np.linalg.det(R) < 0).any()):
-        raise Error(f"`{name}` is not a rotation matrix: it must be orthonormal, with determinant 1.")
+    if not is_traced(R):
+        check_rotation(f"`{name}`", R)
     return R
 
 
@@ -206,7 +207,7 @@ class Robot(eqx.Module):
         return self._slices(joint)[1]
 
     def frame_index(self, frame: str) -> int:
-        """A frame's place in `frame_names`."""
+        """A frame's place in `frame_names`. Here and wherever a frame is named, a joint's name means its child link."""
         return self._tree.frame_index(frame)
 
     def body_index(self, frame: str) -> int:
@@ -390,8 +391,8 @@ class Robot(eqx.Module):
 def _as_inertia(value: Any) -> Any:
     value = as_array("inertia", np.zeros(3) if value is None else value)
     matrix = as_leaf("inertia", namespace(value).diag(value) if value.shape == (3,) else value, (3, 3))
-    if not is_traced(matrix) and (abs(matrix - matrix.mT).max((-2, -1)) > 1e-5 * abs(matrix).max((-2, -1))).any():
-        raise Error("`inertia` is not symmetric.")
+    if not is_traced(matrix):
+        check_symmetric("`inertia`", matrix)
     return matrix
 
 

@@ -110,6 +110,8 @@ class Tree:
     visuals: tuple[Visual, ...] = ()
     shapes: tuple[Shape, ...] = ()
     pairing: Pairing = Pairing()  # noqa: RUF009 (a named tuple is immutable)
+    welds: tuple[tuple[str, int], ...] = ()
+    """The joints that are fixed or locked, with the frame of each one's child link."""
 
     @functools.cached_property
     def digest(self) -> str:
@@ -178,10 +180,24 @@ class Tree:
     def frame_indices(self) -> dict[str, int]:
         return dict(self.aliases) | {frame.name: i for i, frame in enumerate(self.frames)}
 
+    @functools.cached_property
+    def joint_frames(self) -> dict[str, int]:
+        """The frame of each joint's child link."""
+        frames, child = dict(self.welds), WORLD
+        # Backwards, since of several joints between two links only the last carries the body.
+        for joint in reversed(self.joints):
+            if joint.body is not None:
+                child = self.frame_indices[self.body_names[joint.body]]
+            frames[joint.name] = child
+        return frames
+
     def frame_index(self, name: str) -> int:
-        if not isinstance(name, str) or name not in self.frame_indices:
-            raise Error(unknown_name("frame", name, (frame.name for frame in self.frames)))
-        return self.frame_indices[name]
+        """A joint's name means its child link, unless a frame has that name too."""
+        if isinstance(name, str) and name in self.frame_indices:
+            return self.frame_indices[name]
+        if isinstance(name, str) and name in self.joint_frames:
+            return self.joint_frames[name]
+        raise Error(unknown_name("frame", name, (frame.name for frame in self.frames)))
 
     @functools.cached_property
     def has_followers(self) -> bool:

@@ -45,6 +45,12 @@ def mujoco_module() -> Any:
         raise ImportError(f"Reading MJCF needs the `mujoco` package: `pip install mujoco`. ({error})") from error
 
 
+def is_disabled(model: Any, *flags: str) -> bool:
+    """Whether a model's options turn off any of these, named as in `mjtDisableBit`."""
+    bits = mujoco_module().mjtDisableBit.__members__
+    return any(model.opt.disableflags & int(bits.get(f"mjDSBL_{flag}", 0)) for flag in flags)
+
+
 def compile_mjcf(source: Source, floating: bool) -> Compiled:
     with _specification(source) as spec:
         priorities = np.array([geom.priority for geom in spec.geoms], np.int32)

@@ -9,7 +9,8 @@ import numpy as np
 from jrbd._building.builder import Builder
 from jrbd._building.description import ROOT_JOINT, WITH_QUATERNION, Findings, numbers, sizes
 from jrbd._errors import ModelError
-from jrbd._files.mjcf.compile import Compiled, mujoco_module
+from jrbd._files.mjcf.actuators import gear, joint_drives, note_inputs, torque_range
+from jrbd._files.mjcf.compile import Compiled, is_disabled, mujoco_module
 from jrbd._files.mjcf.shapes import add_shapes
 from jrbd._files.mjcf.visuals import add_visuals
 from jrbd.spatial._host import quaternion_rotation
@@ -22,14 +23,14 @@ def read_mjcf(compiled: Compiled, floating: bool) -> Builder:
     """A builder that holds the model. Its root link is the world, and with `floating` the robot is free already."""
     model = compiled.model
     name = model.names.split(b"\0", 1)[0].decode(errors="replace") or "robot"
-    gravity = np.zeros(3) if _is_disabled(model, "GRAVITY") else model.opt.gravity
+    gravity = np.zeros(3) if is_disabled(model, "GRAVITY") else model.opt.gravity
     builder = Builder(name, gravity=gravity, convention="mujoco")
     bodies = _completed(_names(model, "BODY", model.nbody), [f"body_{i}" for i in range(model.nbody)])
     joints = _completed(_names(model, "JOINT", model.njnt), [_joint_name(model, j, bodies) for j in range(model.njnt)])
     freed = _body_to_free(model, bodies) if floating else None
     if freed is not None and ROOT_JOINT in joints:
         raise ModelError(f"Joint {ROOT_JOINT!r}: duplicate name, since `floating=True` adds a joint of that name.")
-    drives = _drives(model)
+    drives = joint_drives(model)
     taken = {ROOT_JOINT, *joints}
 
     builder.add_link(bodies[0])
@@ -65,11 +66,6 @@ def read_mjcf(compiled: Compiled, floating: bool) -> Builder:
         builder._description.actuated = [joints[j] for j in drives]
     _note_what_is_left_out(builder._description.findings, compiled, bodies, joints)
     return builder
-
-
-def _is_disabled(model: Any, *flags: str) -> bool:
-    bits = mujoco_module().mjtDisableBit.__members__
-    return any(model.opt.disableflags & int(bits.get(f"mjDSBL_{flag}", 0)) for flag in flags)
 
 
 def _names(model: Any, kind: str, count: int) -> list[str]:
@@ -127,62 +123,23 @@ def _body_to_free(model: Any, bodies: list[str]) -> int | None:
     return candidates[0]
 
 
-def _drives(model: Any) -> dict[int, list[int]]:
-    """The actuators that act on each joint directly, with the joints in the order of their first actuators."""
-    transmission = mujoco_module().mjtTrn
-    direct = (int(transmission.mjTRN_JOINT), int(transmission.mjTRN_JOINTINPARENT))
-    drives: dict[int, list[int]] = {}
-    for a, kind in enumerate(model.actuator_trntype):
-        if kind in direct:
-            drives.setdefault(int(model.actuator_trnid[a, 0]), []).append(a)
-    return drives
-
-
-def _row(model: Any, addresses: str, a: int) -> int:
-    """An actuator's row among controls or outputs. They differ only where MuJoCo lets an actuator have several."""
-    return getattr(model, addresses)[a] if hasattr(model, addresses) else a
-
-
-def _largest_force(model: Any, a: int) -> float:
-    """Of an actuator, before its gear."""
-    mujoco = mujoco_module()
-    largest = abs(model.actuator_forcerange[a]).max() if model.actuator_forcelimited[a] else np.inf
-    # Only a motor's control is a force. A servo's is a goal, whose range says nothing of the force.
-    is_motor = (
-        model.actuator_gaintype[a] == mujoco.mjtGain.mjGAIN_FIXED
-        and model.actuator_biastype[a] == mujoco.mjtBias.mjBIAS_NONE
-        and model.actuator_dyntype[a] != mujoco.mjtDyn.mjDYN_INTEGRATOR
-    )
-    control, gain = _row(model, "actuator_ctrladr", a), abs(model.actuator_gainprm[a, 0])
-    if is_motor and gain and model.actuator_ctrllimited[control]:
-        largest = min(largest, gain * abs(model.actuator_ctrlrange[control]).max())
-    return largest
-
-
 def _joint_options(model: Any, j: int, actuators: list[int]) -> dict[str, Any]:
     kind = _KINDS[model.jnt_type[j]]
     nv = sizes(kind)[1]
     dofs = slice(model.jnt_dofadr[j], model.jnt_dofadr[j] + nv)
     armature, damping = model.dof_armature[dofs].copy(), model.dof_damping[dofs].copy()
-    effort = np.zeros(nv)
-    for a in actuators:
-        gear = model.actuator_gear[_row(model, "actuator_outadr", a)]
-        effort += abs(gear[:nv]) * np.where(gear[:nv], _largest_force(model, a), 0)
-        if hasattr(model, "actuator_armature"):
-            armature += gear[0] ** 2 * model.actuator_armature[a]
-            damping += gear[0] ** 2 * model.actuator_damping[a]
-    effort[effort == 0] = np.inf
-    if model.jnt_actfrclimited[j]:
-        effort = np.minimum(effort, abs(model.jnt_actfrcrange[j]).max() or np.inf)
+    for a in actuators if hasattr(model, "actuator_armature") else ():
+        armature += gear(model, a)[0] ** 2 * model.actuator_armature[a]
+        damping += gear(model, a)[0] ** 2 * model.actuator_damping[a]
 
     options: dict[str, Any] = {
         "neutral": _coordinates(model, j, model.qpos0),
         "spring_reference": _coordinates(model, j, model.qpos_spring),
-        "effort_limit": effort,
+        "effort_limit": abs(torque_range(model, j, actuators, nv)).max(1),
         "armature": armature,
-        "damping": 0 if _is_disabled(model, "DAMPER", "PASSIVE") else damping,
-        "stiffness": 0 if _is_disabled(model, "SPRING", "PASSIVE") else model.jnt_stiffness[j],
-        "friction": 0 if _is_disabled(model, "FRICTIONLOSS", "CONSTRAINT") else model.dof_frictionloss[dofs],
+        "damping": 0 if is_disabled(model, "DAMPER", "PASSIVE") else damping,
+        "stiffness": 0 if is_disabled(model, "SPRING", "PASSIVE") else model.jnt_stiffness[j],
+        "friction": 0 if is_disabled(model, "FRICTIONLOSS", "CONSTRAINT") else model.dof_frictionloss[dofs],
     }
     if kind in ("revolute", "spherical"):
         options["anchor"] = model.jnt_pos[j]
@@ -228,6 +185,7 @@ def _note_what_is_left_out(findings: Findings, compiled: Compiled, bodies: list[
     note("gravity compensation", bodies, model.body_gravcomp)
     note("forces from plugins", bodies, model.body_plugin >= 0)
     actuators = named("ACTUATOR", len(model.actuator_trntype))
+    note_inputs(findings, model, actuators, joints)
     note("actuator dynamics", actuators, (model.actuator_dyntype != 0) | (model.actuator_plugin >= 0))
     note("actuator delays", actuators, nonzero("actuator_delay"))
     note("nonlinear damping", actuators, nonzero("actuator_dampingpoly"))

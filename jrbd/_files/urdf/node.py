@@ -69,7 +69,7 @@ class Node:
         if required and not found:
             raise self.error(f"there is no <{tag}>.")
         if len({repr([(e.tag, sorted(e.attributes.items())) for e in each.walk()]) for each in found}) > 1:
-            raise self.error(f"there are {len(found)} <{tag}> elements that differ, expected one.")
+            self.findings.add(f"several <{tag}> that differ, of which the first is taken", self.owner[1])
         return Node(found[0] if found else None, self.owner, self.findings)
 
     def text(self, attribute: str) -> str:
