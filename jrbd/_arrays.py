@@ -1,7 +1,7 @@
 """Arrays that users hand in: concrete ones stay in NumPy float64, traced ones in JAX."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jrbd._errors import Error
+
+# These need no closer look, which takes longer than a kernel does.
+_USUAL_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32)))
 
 
 def is_traced(*trees: Any) -> bool:
@@ -34,11 +37,26 @@ def fresh(value: Any) -> Any:
 
     For the same reason, index arrays that outlive a call are int32, which both modes take as it is.
     """
-    return value.view() if type(value) is np.ndarray else value
+    if type(value) is not np.ndarray:
+        return value
+    # Once it has compiled for the machine's byte order, JAX reads the other as if it were the same.
+    return value.view() if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+
+
+def _is_usual(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype in _USUAL_DTYPES
+
+
+def _holds_plain_numbers(value: float | Sequence[Any]) -> bool:
+    return isinstance(value, float) or all(type(x) in (float, int, np.float64) for x in value)
 
 
 def as_array(name: str, value: Any) -> Any:
     """`value` as an array of real numbers. JAX arrays pass unchanged."""
+    if _is_usual(value):
+        return value
+    if type(value) in (float, list, tuple) and _holds_plain_numbers(value) and _is_usual(array := np.asarray(value)):
+        return array
     if getattr(value, "requires_grad", False):
         raise Error(
             f"`{name}` is a tensor that autograd follows, and its gradient would be lost here. Use `jrbd.torch`: its "

@@ -21,12 +21,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jrbd._arrays import as_array, batch_shape, check_flag, fresh, joint_batch, usual_promotion
+from jrbd._compiler.cpu.builtin import Watch
+from jrbd._compiler.devices import check_not_forked
 from jrbd._compiler.fuse import call_fused
+from jrbd._compiler.route import Args, Callee, Kwargs, routed
 from jrbd._compiler.sharding import sharded_alike
-from jrbd._errors import Error
+from jrbd._errors import Error, warn
 
 F = TypeVar("F", bound=Callable[..., Any])
-Check = Callable[[dict[str, Any]], None]
+Check = Callable[[dict[str, Any]], Warning | None]
 
 # Arguments with these axes decide the precision. Where a function has none, all its arrays do.
 _STATE_AXES = {"nq", "nv", "nu", "nx", "ndx", "nq_all", "nv_all", "signal"}
@@ -47,7 +50,7 @@ class ArrayArgument(NamedTuple):
         if self.is_integer and isinstance(value, list | tuple) and not value:
             return np.zeros(0, np.int32)
         value = as_array(name, value)
-        if self.is_integer and isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+        if self.is_integer and isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.dtype != np.int32:
             return value.clip(-(2**31) * (value.dtype.kind == "i"), 2**31 - 1).astype(np.int32)  # Never wraps.
         return value if self.is_integer or value.dtype.kind == "f" else value.astype(float)
 
@@ -59,8 +62,7 @@ class _Pytree(NamedTuple):
 
     def accept(self, name: str, value: Any) -> Any:
         if isinstance(value, self.type):
-            # From the class: Equinox takes longer to bind a method than a kernel takes to run.
-            return self.type._refreshed(value) if hasattr(self.type, "_refreshed") else value
+            return value
         if value is None and self.is_optional:
             return None
         if self.takes_several and isinstance(value, list | tuple) and all(isinstance(x, self.type) for x in value):
@@ -192,6 +194,106 @@ def _mapped(f: Callable[[list[Any]], Any], leaves: Sequence[Any], batches: dict[
     return jax.vmap(f, (axes,))(sharded_alike(leaves, axes))
 
 
+def _for_jax(value: Any) -> Any:
+    """A robot as its leaves now are. A route need not ask: a robot that is marked singular either raises or is not."""
+    cls = type(value)  # From the class: Equinox takes longer to bind a method than a kernel takes to run.
+    return cls._refreshed(value) if hasattr(cls, "_refreshed") else value
+
+
+class _Boundary(Callee):
+    """A function of one state, and how calls reach it: through JAX, or from the host's arrays by a `Route`."""
+
+    def __init__(self, fn: Callable[..., Any], is_fused: bool, check: Check | None) -> None:
+        self.name, self._fn, self._is_fused, self._check = fn.__name__, fn, is_fused, check
+        self._parameters = parameters = inspect.signature(fn).parameters
+        self._kinds = {name: kind for name, p in parameters.items() if (kind := _kind(p.annotation))}
+        self._arrays = array_arguments(fn)
+        self._positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self._defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+        self._statics = [name for name in parameters if name not in self._kinds]
+        self._checked = [name for name in parameters if name not in self._arrays or not self._arrays[name].axes]
+
+        @usual_promotion()
+        def traced(static: Any, *leaves: Any) -> Any:
+            return self._trace(static, leaves)
+
+        traced.__name__ = traced.__qualname__ = fn.__name__
+        self._jitted = jax.jit(traced, static_argnums=0)
+
+    def on_jax(self, args: Args, kwargs: Kwargs) -> Any:
+        check_not_forked(self.name)
+        values, options = self._accepted(args, kwargs)
+        leaves, structure = jax.tree.flatten({name: _for_jax(value) for name, value in values.items()})
+        result = self._jitted((structure, options), *map(fresh, leaves))
+        if self._check:
+            self._passes(*args, **kwargs)
+        return result
+
+    def _bound(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        given = dict(zip(self._positional, args))
+        bound = self._defaults | given | kwargs
+        if len(args) > len(given) or bound.keys() != self._parameters.keys() or not given.keys().isdisjoint(kwargs):
+            self._fn(*args, **kwargs)  # Raises Python's own TypeError.
+        return bound
+
+    def _accepted(self, args: Args, kwargs: Kwargs) -> tuple[dict[str, Any], tuple[Any, ...]]:
+        """The arguments that hold arrays, by name, and the static ones."""
+        bound = self._bound(args, kwargs)
+        options = tuple([_static(name, bound[name]) for name in self._statics])
+        return {name: kind.accept(name, bound[name]) for name, kind in self._kinds.items()}, options
+
+    def _trace(self, static: Any, leaves: Sequence[Any]) -> Any:
+        (structure, options), kinds = static, self._kinds
+        leaves = [jnp.asarray(x) if isinstance(x, float) else x for x in leaves]  # Under `jax.disable_jit`.
+        values = structure.unflatten(leaves)
+        if any((batches := _batches(kinds, values)).values()):
+            # Going through `jit` again has every batch shape share the one trace of a single state.
+            return _mapped(lambda leaves: self.apply(static, *leaves), leaves, batches)
+        dtype, options = _precision(kinds, values), dict(zip(self._statics, options))
+        for name, option in options.items():
+            if self._parameters[name].annotation is bool:
+                check_flag(name, option)
+        cast = functools.partial(jax.tree.map, lambda x: jax.lax.convert_element_type(x, dtype))
+        for name, value in values.items():
+            if not isinstance(kinds[name], _Function):
+                values[name] = _signed(value) if getattr(kinds[name], "is_integer", False) else cast(value)
+        if not self._is_fused:
+            return self._fn(**values, **options)
+        backend = next((values[n].backend for n in kinds if hasattr(values[n], "backend")), "auto")
+        return call_fused(self.name, lambda values: self._fn(**values, **options), (values,), backend)
+
+    def apply(self, static: Any, *leaves: Any) -> Any:
+        return self._jitted(static, *leaves)
+
+    def as_arrays(self, args: Args, kwargs: Kwargs) -> list[Any]:
+        self._bound(args, kwargs)
+        given = [*zip(self._positional, args), *kwargs.items()]
+        return [self._arrays[name].accept(name, x) if name in self._arrays else x for name, x in given]
+
+    def split(self, args: Args, kwargs: Kwargs) -> tuple[Hashable, list[Any]]:
+        values, options = self._accepted(args, kwargs)
+        leaves, structure = jax.tree.flatten(values)
+        return (structure, options), leaves
+
+    def batches(self, static: Any, leaves: Sequence[Any]) -> list[tuple[int, ...]]:
+        batches = _batches(self._kinds, static[0].unflatten(leaves))
+        joint_batch(batches)
+        return list(batches.values())
+
+    def watch(self, static: Any) -> Watch | None:
+        if self._check is None:
+            return None
+        numbers = static[0].unflatten(range(static[0].num_leaves))
+        return Watch(jax.tree.leaves([numbers[name] for name in self._checked if name in numbers]), self._passes)
+
+    def _passes(self, /, *args: Any, **kwargs: Any) -> bool:
+        assert self._check
+        bound = self._bound(args, kwargs)
+        if warning := self._check({name: bound[name] for name in self._checked}):
+            warn(warning)
+        return warning is None
+
+
 @overload
 def public(fn: F) -> F: ...
 @overload
@@ -199,51 +301,9 @@ def public(*, fused: bool = True, check: Check | None = None) -> Callable[[F], F
 def public(fn: Any = None, *, fused: bool = True, check: Check | None = None) -> Any:
     """Makes a function of one state public. Unless `fused` is false, it runs as one kernel.
 
-    `check` is given each call's arguments by name, with the values that `jit` hides, once the call has accepted them.
+    `check` sees values that `jit` hides, and returns a warning or None. It is given every argument but the arrays that
+    have axes, by name. It may be skipped while those are as they were when it last found nothing.
     """
     if fn is None:
         return functools.partial(public, fused=fused, check=check)
-    parameters = inspect.signature(fn).parameters
-    kinds = {name: kind for name, p in parameters.items() if (kind := _kind(p.annotation))}
-    positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
-    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
-    statics = [name for name in parameters if name not in kinds]
-    flags = [name for name in statics if parameters[name].annotation is bool]
-
-    @usual_promotion()
-    def traced(structure: Any, options: tuple[Any, ...], *leaves: Any) -> Any:
-        leaves = tuple(jnp.asarray(x) if isinstance(x, float) else x for x in leaves)  # Under `jax.disable_jit`.
-        values = structure.unflatten(leaves)
-        if any((batches := _batches(kinds, values)).values()):
-            # Going through `jit` again has every batch shape share the one trace of a single state.
-            return _mapped(lambda leaves: jitted(structure, options, *leaves), leaves, batches)
-        dtype, static = _precision(kinds, values), dict(zip(statics, options))
-        for name in flags:
-            check_flag(name, static[name])
-        cast = functools.partial(jax.tree.map, lambda x: jax.lax.convert_element_type(x, dtype))
-        for name, value in values.items():
-            if not isinstance(kinds[name], _Function):
-                values[name] = _signed(value) if getattr(kinds[name], "is_integer", False) else cast(value)
-        if not fused:
-            return fn(**values, **static)
-        backend = next((values[n].backend for n in kinds if hasattr(values[n], "backend")), "auto")
-        return call_fused(fn.__name__, lambda values: fn(**values, **static), (values,), backend)
-
-    traced.__name__ = traced.__qualname__ = fn.__name__
-    jitted = jax.jit(traced, static_argnums=(0, 1))
-
-    @functools.wraps(fn)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        given = dict(zip(positional, args))
-        bound = defaults | given | kwargs
-        if len(args) > len(given) or bound.keys() != parameters.keys() or not given.keys().isdisjoint(kwargs):
-            fn(*args, **kwargs)  # Raises Python's own TypeError.
-        options = tuple([_static(name, bound[name]) for name in statics])
-        values = {name: kind.accept(name, bound[name]) for name, kind in kinds.items()}
-        leaves, structure = jax.tree.flatten(values)
-        result = jitted(structure, options, *map(fresh, leaves))
-        if check is not None:
-            check(values | dict(zip(statics, options)))
-        return result
-
-    return wrapper
+    return functools.update_wrapper(routed(_Boundary(fn, fused, check)), fn)

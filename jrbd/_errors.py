@@ -1,6 +1,8 @@
 """The errors and warnings that jrbd raises."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable
 
 
@@ -26,6 +28,14 @@ class DataWarning(UserWarning):
 
 class FallbackWarning(UserWarning):
     """A function runs on plain XLA because it cannot be compiled to a kernel."""
+
+
+def warn(warning: Warning) -> None:
+    """Warns at the line that called jrbd, however deep within it this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jrbd."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
 
 
 def unknown_name(what: str, name: object, valid: Iterable[str]) -> str:

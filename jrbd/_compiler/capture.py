@@ -10,15 +10,15 @@ import numpy as np
 
 from jrbd._arrays import fresh
 from jrbd._compiler import unstable
-from jrbd._compiler.cpu.builtin import Fixed, builtin
-from jrbd._compiler.cpu.launch import launch_of
+from jrbd._compiler.cpu.builtin import builtin
+from jrbd._compiler.cpu.launch import Launch, program_call
+from jrbd._compiler.cpu.patterns import pattern_of
+from jrbd._compiler.devices import check_not_forked
 from jrbd._compiler.graph import Unsupported
 from jrbd._compiler.signature import Signature
 from jrbd._errors import Error
 
 R = TypeVar("R")
-_KNOWN_LEAVES = (np.ndarray, np.generic, jax.Array, float, int)
-_MOST_SCALARS = 2500  # A kernel for one problem has code for every number that it takes.
 
 
 def capture(fn: Callable[..., R], *example_args: Any) -> Callable[..., R]:
@@ -43,6 +43,7 @@ def capture(fn: Callable[..., R], *example_args: Any) -> Callable[..., R]:
 
 def on_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any]) -> Callable[..., list[Any]]:
     """From the live leaves to the outputs, in the precision mode that JAX has now."""
+    check_not_forked(signature.name)
     executable = jax.jit(unstable.as_function(jaxpr)).lower(*signature.specs).compile()
     x64, unchanged = jax.enable_x64.value, contextlib.nullcontext()
     # Handing a robot's leaves to XLA takes longer than its dynamics, so those that cannot change are handed over once.
@@ -50,6 +51,7 @@ def on_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any])
     placed = [x if x is None else jax.device_put(fresh(x)) for x in known]
 
     def run(leaves: Sequence[Any]) -> list[Any]:
+        check_not_forked(signature.name)
         with unchanged if jax.enable_x64.value == x64 else jax.enable_x64(x64):
             try:
                 return executable(*[y if x is example else fresh(x) for x, example, y in zip(leaves, known, placed)])
@@ -63,64 +65,38 @@ def on_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any])
     return run
 
 
-class Direct(NamedTuple):
-    """A function as one kernel call on NumPy arrays, without XLA."""
+class OnHost(NamedTuple):
+    """A captured function as one kernel call on NumPy arrays, without XLA."""
 
     on_arguments: Callable[..., Any]
-    on_leaves: Callable[..., Any]
-    """Takes the live leaves instead."""
+    on_leaves: Callable[[Sequence[Any]], list[np.ndarray]]
+    """From the live leaves to the outputs."""
 
 
-def without_xla(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any], result: Any) -> Direct | None:
+def on_host(signature: Signature, jaxpr: unstable.Jaxpr, examples: Sequence[Any], result: Any) -> OnHost | None:
     """None where XLA must, or had better, run the jaxpr. `result` is the structure of what the call returns."""
-    name, ins, outs = signature.name, jaxpr.in_avals, jaxpr.out_avals
-    dtypes = [x.dtype for x in ins]
-    is_batch = any(e.primitive.name == "fused" and e.params["rank"] for e in unstable.equations(jaxpr))
-    if not is_batch and sum(x.size for x in ins) > _MOST_SCALARS:
-        return None
-
-    def on_copies(*leaves: Any) -> Any:
-        return on_leaves(*map(_copy, signature.checked(leaves), dtypes))
-
-    def on_pytrees(*args: Any) -> Any:
-        return on_leaves(*signature.leaves(args))
-
-    unflatten = None if result == jax.tree.structure(0) else lambda *outputs: result.unflatten(outputs)
     try:
-        launch = launch_of(name, jaxpr)
-        on_leaves = builtin(name, launch, [None] * len(ins), ins, outs, unflatten=unflatten, fallback=on_copies)
+        launch = Launch(program_call(signature.name, jaxpr))
     except Unsupported:
         return None
-    parameters = _parameters(signature, examples)
-    if parameters is None:
-        return Direct(on_pytrees, on_leaves)
-    return Direct(builtin(name, launch, parameters, ins, outs, unflatten=unflatten, fallback=on_pytrees), on_leaves)
 
+    def on_leaves(leaves: Sequence[Any]) -> list[np.ndarray]:
+        return launch(signature.checked(leaves))
 
-def _parameters(signature: Signature, examples: Sequence[Any]) -> list[Fixed | None] | None:
-    """Flattening a robot takes longer than its dynamics, so an immutable pytree is known again by its identity."""
-    parameters, first, specs = [], 0, dict(zip(signature.live, signature.specs))
-    for example, structure in zip(examples, signature.structure.children()):
-        live = [(x, specs[i].dtype) for i, x in enumerate(jax.tree.leaves(example), first) if i in specs]
-        first += structure.num_leaves
-        if live and live[0][0] is example:
-            parameters.append(None)
-        elif is_immutable(structure) and all(isinstance(x, _KNOWN_LEAVES) for x, _ in live):
-            parameters.append(Fixed(example, [x if _can_change(x) else _copy(x, dtype) for x, dtype in live]))
-        else:
-            return None
-    return parameters
+    def captured(*args: Any) -> Any:
+        return result.unflatten(on_leaves(signature.leaves(args)))
+
+    captured.__name__ = captured.__qualname__ = signature.name
+    try:
+        examples = [np.asarray(x) if isinstance(x, jax.Array) else x for x in examples]
+        arguments = pattern_of(examples, {}, lambda args, _: signature.leaves(args))
+        return OnHost(builtin(signature.name, launch, arguments, result, captured, takes_any_float=True), on_leaves)
+    except Unsupported:
+        return OnHost(captured, on_leaves)
 
 
 def _can_change(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray) and (leaf.flags.writeable or leaf.base is not None)
-
-
-def _copy(leaf: Any, dtype: Any) -> np.ndarray:
-    """An array that the builtin takes as it is."""
-    copy = np.empty(np.shape(leaf), dtype.char)
-    copy[...] = leaf
-    return copy
 
 
 def is_immutable(structure: Any) -> bool:

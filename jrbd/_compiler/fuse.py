@@ -8,9 +8,11 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
+from jrbd._arrays import fresh
 from jrbd._compiler import primitive, unstable
+from jrbd._compiler.devices import check_not_forked
 from jrbd._compiler.program import Program, put, take
-from jrbd._compiler.signature import checked_name
+from jrbd._compiler.signature import advising, checked_name
 from jrbd._errors import Error, FallbackWarning, unknown_name
 
 P = ParamSpec("P")
@@ -23,7 +25,7 @@ def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: 
     leaves, structure = jax.tree.flatten(args)
     specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in map(jax.typeof, leaves)]
     # Without the first, a GPU multiplies float32 matrices at 10 bits. One problem is never spread over devices.
-    with jax.default_matmul_precision("highest"), unstable.meshless():
+    with jax.default_matmul_precision("highest"), unstable.meshless(), advising(name):
         jaxpr, result = jax.make_jaxpr(lambda *xs: fn(*structure.unflatten(xs)), return_shape=True)(*specs)
     if jaxpr.effects:
         warnings.warn(f"`{name}` runs on plain XLA, not as a kernel: it has side effects.", FallbackWarning, 2)
@@ -62,9 +64,10 @@ def fuse(fn: Callable[P, R], *, backend: str = "auto") -> Callable[P, R]:
 
     @functools.wraps(fn, updated=())
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        check_not_forked(name)
         leaves, structure = jax.tree.flatten((args, kwargs))
         where = tuple(i for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray | np.generic | float))
         static = tuple(put(leaves, where, [None] * len(where)))
-        return fused((structure, where, static, tuple(map(type, static))), *take(leaves, where))
+        return fused((structure, where, static, tuple(map(type, static))), *map(fresh, take(leaves, where)))
 
     return wrapper

@@ -1,8 +1,10 @@
 """The arguments that a function is compiled for ahead of time, learnt from examples."""
 
 import collections
+import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +26,34 @@ def checked_name(fn: Any) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
+class _TracedError(Error):
+    """It is also the error that JAX raised, so that a program which catches that one still does."""
+
+    def __init__(self, message: str) -> None:
+        Exception.__init__(self, message)
+
+
+@functools.cache
+def _also(cause: type) -> type:
+    return type(Error.__name__, (_TracedError, cause), {"__module__": "jrbd"})
+
+
+@contextlib.contextmanager
+def advising(name: str) -> Iterator[None]:
+    """Says what to do about code that wants the values of traced arrays."""
+    try:
+        yield
+    except Error:
+        raise
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise _also(type(error))(
+            f"`{name}` is traced by JAX, so its arrays have no values yet, but it uses one as a NumPy array or as a "
+            "Python number. Use `jax.numpy` in place of the functions of NumPy, SciPy, PyTorch and `math`, "
+            "`x.at[i].set(y)` in place of assignment to an array, and `jax.numpy.where` in place of `if`. "
+            "The error above shows the line."
+        ) from error
+
+
 def _is_array(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype")
 
@@ -35,7 +65,7 @@ def _dtype(name: str, array: Any) -> Any:
         dtype = jnp.dtype(str(dtype).removeprefix("torch."))
     if isinstance(dtype, np.dtype) and dtype.kind in "OSUMm":
         raise Error(f"`{name}` has dtype {dtype}, expected numbers.")
-    return dtype
+    return dtype.newbyteorder("=") if isinstance(dtype, np.dtype) and not dtype.isnative else dtype
 
 
 def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
@@ -104,7 +134,7 @@ class Signature:
             return fn(*self.structure.unflatten(put([*map(self.static.get, range(len(self._names)))], self.live, live)))
 
         # Without this, a GPU multiplies float32 matrices at 10 bits.
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), advising(self.name):
             jaxpr, result = jax.make_jaxpr(flat, return_shape=True)(*self.specs)
         if any(isinstance(x, jax.core.Tracer) for x in unstable.opened(jaxpr)[1]):
             raise Error(f"`{self.name}` closes over a traced value. Compile it outside `jit`, `vmap` and `grad`.")

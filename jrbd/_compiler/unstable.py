@@ -11,7 +11,7 @@ import jax
 import jax.core
 import jaxlib.xla_client
 import numpy as np
-from jax._src import config
+from jax._src import config, xla_bridge
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
@@ -86,6 +86,11 @@ def scan_counts(params: dict[str, Any], operands: int) -> tuple[int, int]:
 def is_tracing() -> bool:
     """Whether the caller runs inside any of JAX's transformations."""
     return type(core.find_top_trace(())).__name__ != "EvalTrace"
+
+
+def xla_has_started() -> bool:
+    """Takes no lock, since after a fork one may be held for ever."""
+    return bool(xla_bridge._backends)
 
 
 def is_zero(tangent: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import torch
 
+from jrbd._compiler.devices import check_not_forked
 from jrbd._compiler.program import Indices, put, take
 from jrbd._errors import Error
 from jrbd._front_ends import tensors
@@ -23,6 +24,7 @@ class Operation:
         self.derived = functools.cache(lambda method, *where: Operation(method(fn, *where)))
 
     def __call__(self, constants: Sequence[Any], *operands: Any) -> list[Any]:
+        check_not_forked("autograd")
         if self._can_jit:
             try:
                 return self._jitted(constants, *operands)
@@ -82,7 +84,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(step: Step, *operands: torch.Tensor) -> tuple[Any, ...]:
         device = tensors.device_of(operands)
-        with jax.enable_x64(step.x64):
+        with tensors.computing_on(device, step.x64):
             results = step.run(step.constants, *map(tensors.to_jax, operands))
         return tuple(None if y is None else tensors.to_torch(y, device) for y in results)
 

@@ -1,5 +1,6 @@
 """Makes a front end's namespace out of jrbd's, so that every public function is in it without being listed."""
 
+import abc
 import functools
 import inspect
 import sys
@@ -12,14 +13,11 @@ import jax
 
 import jrbd
 
-Call = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
-"""Calls a JAX function on a front end's arguments, and gives the result in that front end's arrays."""
-
 _OPERATORS = {f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv") for side in ("", "r")} | {"__neg__"}
 _originals: dict[type, type] = {}
 
 
-def _methods(cls: type) -> dict[str, Any]:
+def methods_of(cls: type) -> dict[str, Any]:
     members = vars(cls).items()
     names = [n for n, x in members if callable(x) and (n in _OPERATORS or not n.startswith("_"))]
     return {n: method for n in names if inspect.isfunction(method := getattr(cls, n))}
@@ -58,39 +56,49 @@ def plain(tree: Any) -> Any:
     return _recast_all(tree, _originals)
 
 
-class Mirror:
+class Mirror(abc.ABC):
     """One front end's version of each public name.
 
-    A function is called through `call`. A result with methods that compute, such as `Kinematics`, gets a subclass whose
-    methods are called in the same way. `Robot` and the other classes are shared by all front ends, though
-    with `converts_constructors` a name like `Target` is a function that makes one from the front end's arrays.
+    A result with methods that compute, such as `Kinematics`, gets a subclass whose methods are the front end's too.
+    `Robot` and the other classes are shared by all front ends, though with `converts_constructors` a name like `Target`
+    is a function that makes one from the front end's arrays.
     """
 
-    def __init__(self, module: str, call: Call, *, converts_constructors: bool = False) -> None:
-        self._module, self._call, self._converts_constructors = module, call, converts_constructors
+    def __init__(self, module: str, *, converts_constructors: bool = False) -> None:
+        self._module, self._converts_constructors = module, converts_constructors
         self._functions: dict[Any, Any] = {}
         self._classes: dict[type, type] = {}
         for cls in (getattr(jrbd, name) for name in jrbd.__all__):
             is_result = isinstance(cls, type) and issubclass(cls, tuple | eqx.Module) and not is_argument(cls)
-            if is_result and (methods := _methods(cls)):
-                members = {name: self.function(method, is_method=True) for name, method in methods.items()}
-                members |= {"__module__": module, "__doc__": cls.__doc__}
-                self._classes[cls] = _subclass(cls, members)
+            if is_result and methods_of(cls):
+                self._classes[cls] = _subclass(cls, self.members(cls) | {"__module__": module, "__doc__": cls.__doc__})
                 _originals[self._classes[cls]] = cls
+
+    @abc.abstractmethod
+    def call(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls a JAX function on this front end's arguments, and gives the result in this front end's arrays."""
+
+    def members(self, cls: type) -> dict[str, Any]:
+        """Those of this front end's subclass of a result."""
+        return {name: self.function(method) for name, method in methods_of(cls).items()}
 
     def own(self, tree: Any) -> Any:
         """A pytree with this front end's classes in place of jrbd's."""
         return _recast_all(tree, self._classes)
 
-    def function(self, fn: Callable[..., Any], *, is_method: bool = False) -> Callable[..., Any]:
+    def function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """This front end's version of any JAX function."""
 
-        @functools.wraps(fn, updated=())
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_method or any(type(x) in _originals for x in args):
+            if any(type(x) in _originals for x in args):
                 args = plain(args)
-            return self.own(self._call(fn, args, kwargs))
+            return self.own(self.call(fn, args, kwargs))
 
+        return self.named(wrapper, fn)
+
+    def named(self, wrapper: Callable[..., Any], fn: Callable[..., Any]) -> Callable[..., Any]:
+        """The wrapper, as this front end's `fn`."""
+        functools.update_wrapper(wrapper, fn, updated=())
         wrapper.__module__ = self._module
         return wrapper
 

@@ -1,8 +1,10 @@
 """Calls JAX functions on NumPy arrays, in float64."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
@@ -10,11 +12,13 @@ import numpy as np
 
 import jrbd
 from jrbd._arrays import fresh
-from jrbd._compiler.capture import on_xla, without_xla
+from jrbd._compiler.capture import on_host, on_xla
+from jrbd._compiler.devices import on_cpu
+from jrbd._compiler.route import CALLEES, ON_HOST, Args, Kwargs, Route
 from jrbd._compiler.signature import Signature
-from jrbd._front_ends.direct import direct_call
+from jrbd._front_ends.fused import fused
 from jrbd._front_ends.memory import for_jax, from_jax
-from jrbd._front_ends.mirror import Mirror, plain
+from jrbd._front_ends.mirror import Mirror, methods_of, plain
 
 
 def _widened(leaf: Any) -> Any:
@@ -36,20 +40,61 @@ def _result(leaf: Any) -> Any:
     return from_jax(leaf) if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) else leaf
 
 
-def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if direct := direct_call(fn, args, kwargs):
-        return direct(*args)
-    with jax.enable_x64(True):
-        result = fn(*map(_argument, args), **{name: _argument(value) for name, value in kwargs.items()})
-    return _result(result) if isinstance(result, jax.Array) else jax.tree.map(_result, result)
+def _results(tree: Any) -> Any:
+    return _result(tree) if isinstance(tree, jax.Array) else jax.tree.map(_result, tree)
 
 
-MIRROR = Mirror("jrbd.numpy", _call)
+class _Mirror(Mirror):
+    def call(self, fn: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+        token = ON_HOST.set(True)
+        try:
+            with on_cpu(x64=True):
+                result = fn(*map(_argument, args), **{name: _argument(value) for name, value in kwargs.items()})
+        finally:
+            ON_HOST.reset(token)
+        return _results(result)
+
+    def function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        if (callee := CALLEES.get(fn)) is None:
+            return super().function(fn)
+        through_jax = super().function(lambda *args, **kwargs: callee.on_jax(args, kwargs))
+        route = Route(callee, lambda args, kwargs: through_jax(*args, **kwargs), x64=True, widens=True, own=self.own)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return route.call(*args, **kwargs)
+
+        return self.named(wrapper, fn)
+
+    def members(self, cls: type) -> dict[str, Any]:
+        if not issubclass(cls, eqx.Module):
+            return super().members(cls)
+        # Equinox binds each method as a pytree, which takes ten times as long as a query does.
+        queries = {name: _query(method) for name, method in methods_of(cls).items()}
+        return queries | {"__getattribute__": object.__getattribute__}
+
+
+def _query(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that indexes a module's arrays and calls public functions, and so can run on NumPy's as it is."""
+
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        token = ON_HOST.set(True)
+        try:
+            with jax.enable_x64(True):
+                result = method(*args, **kwargs)
+        finally:
+            ON_HOST.reset(token)
+        return result if type(result) is np.ndarray else _results(result)
+
+    return wrapper
+
+
+MIRROR = _Mirror("jrbd.numpy")
 
 
 def fuse(fn: Callable[..., Any], *, backend: str = "auto") -> Callable[..., Any]:
     """`jrbd.fuse` of a JAX function, with NumPy arrays in and out."""
-    return MIRROR.function(jrbd.fuse(fn, backend=backend))
+    return MIRROR.function(fused(fn, backend))
 
 
 def capture(fn: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
@@ -57,16 +102,16 @@ def capture(fn: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
 
     `fn` is traced by JAX, and may call the functions of `jrbd` and of `jrbd.numpy`. Arrays and numbers among the
     arguments stay live, a robot's leaves included. Where `fn` is one kernel on a CPU, the result calls that
-    directly: quickest on C-contiguous arrays, and on the very robot that was the example.
+    directly, and is quickest on C-contiguous arrays.
 
     Raises:
         Error: Later, in a call whose arguments differ from the examples in shape, dtype or anything static.
     """
-    with jax.enable_x64(True):
+    with on_cpu(x64=True):
         signature = Signature(fn, example_args)
         jaxpr, result = signature.trace(fn, widen=True)
         structure = jax.tree.structure(MIRROR.own(plain(result)))
-        if direct := without_xla(signature, jaxpr, example_args, structure):
+        if direct := on_host(signature, jaxpr, example_args, structure):
             return direct.on_arguments
         run = on_xla(signature, jaxpr, example_args)
 

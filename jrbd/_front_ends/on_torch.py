@@ -10,37 +10,57 @@ import jax.core
 import numpy as np
 import torch
 
-import jrbd
-from jrbd._arrays import fresh
 from jrbd._compiler import unstable
-from jrbd._compiler.capture import is_immutable, on_xla, without_xla
+from jrbd._compiler.capture import is_immutable, on_host, on_xla
 from jrbd._compiler.program import Indices, put, take
+from jrbd._compiler.route import CALLEES, Args, Callee, Kwargs
 from jrbd._compiler.signature import Signature
 from jrbd._errors import Error
 from jrbd._front_ends import tensors
 from jrbd._front_ends.autograd import Operation, Step
-from jrbd._front_ends.direct import direct_call
+from jrbd._front_ends.fused import fused
 from jrbd._front_ends.mirror import Mirror, is_argument, plain
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
-_plain_robots: weakref.WeakValueDictionary[int, jrbd.Robot] = weakref.WeakValueDictionary()
+_WITHOUT_TENSORS = frozenset({str, float, int, bool, type(None), np.ndarray})
+_plain_trees: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def _where(leaves: Sequence[Any], kinds: Any) -> Indices:
     return tuple([i for i, leaf in enumerate(leaves) if isinstance(leaf, kinds)])
 
 
-def _is_plain_robot(node: Any) -> bool:
-    """Whether this is a robot that holds no tensor. Flattening takes longer than dynamics, so it is done once."""
-    if type(node) is not jrbd.Robot:
-        return False
-    if id(node) not in _plain_robots and not _where(jax.tree.leaves(node), torch.Tensor):
-        _plain_robots[id(node)] = node
-    return id(node) in _plain_robots
+def _is_plain(node: Any) -> bool:
+    """Whether this is a robot, or the like, that holds no tensor. Flattening takes long, so it is done once."""
+    if id(node) not in _plain_trees and is_argument(type(node)) and not _where(jax.tree.leaves(node), torch.Tensor):
+        _plain_trees[id(node)] = node
+    return id(node) in _plain_trees
 
 
-def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    leaves, structure = jax.tree.flatten((args, kwargs), _is_plain_robot)
+def _quickly(callee: Callee, args: Args, kwargs: Kwargs) -> Any:
+    """The usual call, on dense CPU tensors of floats that are in no pytree and that nothing follows. Else None."""
+    values, operands = [*args, *kwargs.values()], []
+    for x in values:
+        if type(x) is torch.Tensor and x.is_cpu and x.dtype in (torch.float32, torch.float64):
+            operands.append(x)
+        elif type(x) not in _WITHOUT_TENSORS and not _is_plain(x):
+            return None
+    if not operands or tensors.are_tracked(operands) or unstable.is_tracing():
+        return None
+    values = [tensors.to_jax(x) if type(x) is torch.Tensor else x for x in values]
+    result = callee.routes[tensors.needs_x64(operands)].call(
+        *values[: len(args)], **dict(zip(kwargs, values[len(args) :]))
+    )
+    if type(result) is np.ndarray:
+        return torch.from_numpy(result)
+    return jax.tree.map(functools.partial(tensors.to_torch, device=tensors.CPU, is_fresh=True), result)
+
+
+def _call(fn: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    callee = CALLEES.get(fn)
+    if callee and (result := _quickly(callee, args, kwargs)) is not None:
+        return result
+    leaves, structure = jax.tree.flatten((args, kwargs), _is_plain)
     where = _where(leaves, torch.Tensor)
     operands = list(map(tensors.widened, take(leaves, where)))
     is_traced = unstable.is_tracing()
@@ -52,18 +72,17 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
     args, kwargs = structure.unflatten(put(leaves, where, map(tensors.to_jax, operands)))
     if is_traced:  # Under `capture`, `export` or `fuse`.
         return fn(*args, **kwargs)
-    if x64 and device == tensors.CPU and (direct := direct_call(fn, args, kwargs)):
-        return jax.tree.map(torch.from_numpy, direct(*args))
-    with jax.enable_x64(x64):
+    with tensors.computing_on(device, x64):
         result = fn(*args, **kwargs)
 
     def converted(y: Any, kinds: Any = _ARRAYS) -> Any:
         if is_argument(type(y)):
             # NumPy leaves suit every front end and precision, but a target made of tensors must pass their dtype on.
-            return jax.tree.map(lambda leaf: converted(leaf, kinds if is_argument(fn) and operands else jax.Array), y)
+            is_computed = callee or (is_argument(fn) and operands)
+            return jax.tree.map(lambda leaf: converted(leaf, kinds if is_computed else jax.Array), y)
         if not isinstance(y, kinds):
             return y
-        tensor = tensors.to_torch(y, device)
+        tensor = tensors.to_torch(y, device, is_fresh=bool(callee))
         return tensor.float() if not x64 and tensor.dtype == torch.float64 else tensor
 
     if isinstance(result, jax.Array):
@@ -87,6 +106,11 @@ def _operation(fn: Any, structure: Any, static: tuple[Any, ...], types: Any, whe
     )
 
 
+def _kept(value: Any) -> Any:
+    """The value as it is now. Even a read-only array may be a view of one that changes."""
+    return np.array(value, value.dtype.newbyteorder("=")) if isinstance(value, np.ndarray) else value
+
+
 def _call_tracked(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], operands: Sequence[torch.Tensor]) -> Any:
     leaves, structure = jax.tree.flatten((args, kwargs))
     where, others = _where(leaves, torch.Tensor), _where(leaves, (*_ARRAYS, float))
@@ -100,9 +124,7 @@ def _call_tracked(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], operan
         return _arrays(seen[0])
 
     # The backward pass must see these as they are now.
-    constants = [
-        x.copy() if isinstance(x, np.ndarray) and x.flags.writeable else fresh(x) for x in take(leaves, others)
-    ]
+    constants = list(map(_kept, take(leaves, others)))
     operation = make(fn, structure, static, tuple(map(type, static)), places)
     outputs = Step(operation, constants, tensors.needs_x64(operands), run)(*operands)
     (results, result_structure), seen[:] = seen, []
@@ -122,16 +144,19 @@ def _eager(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Mirror(Mirror):
-    def function(self, fn: Callable[..., Any], *, is_method: bool = False) -> Callable[..., Any]:
-        return _eager(super().function(fn, is_method=is_method))
+    def call(self, fn: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+        return _call(fn, args, kwargs)
+
+    def function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        return _eager(super().function(fn))
 
 
-MIRROR = _Mirror("jrbd.torch", _call, converts_constructors=True)
+MIRROR = _Mirror("jrbd.torch", converts_constructors=True)
 
 
 def fuse(fn: Callable[..., Any], *, backend: str = "auto") -> Callable[..., Any]:
     """`jrbd.fuse` of a JAX function, with tensors in and out and with autograd. Batch it with `torch.vmap`."""
-    return MIRROR.function(jrbd.fuse(fn, backend=backend))
+    return MIRROR.function(fused(fn, backend))
 
 
 def capture(fn: Callable[..., Any], *example_args: Any) -> Callable[..., Any]:
@@ -155,12 +180,12 @@ class _Captured:
         if narrow := [x.dtype for x in given if tensors.widened(x) is not x]:
             raise Error(f"An example has dtype {narrow[0]}, expected torch.float32 or torch.float64.")
         self._device, self._x64 = tensors.device_of(given), tensors.needs_x64(given)
-        with jax.enable_x64(self._x64):
+        with tensors.computing_on(self._device, self._x64):
             arrays = structure.unflatten(put(leaves, where, map(tensors.to_jax, given)))
             self._signature = Signature(fn, arrays)
             jaxpr, result = self._signature.trace(fn)
             flat = jax.tree.structure((0,) * len(jaxpr.out_avals))
-            self._direct = without_xla(self._signature, jaxpr, arrays, flat) if self._device == tensors.CPU else None
+            self._direct = on_host(self._signature, jaxpr, arrays, flat) if self._device == tensors.CPU else None
             self._on_xla = None if self._direct else on_xla(self._signature, jaxpr, arrays)
         self.__name__, self._unflatten = self._signature.name, jax.tree.structure(MIRROR.own(plain(result))).unflatten
         self._function, self._operations = unstable.as_function(jaxpr), {}
@@ -172,6 +197,10 @@ class _Captured:
 
     def __repr__(self) -> str:
         return f"<captured {self.__name__}>"
+
+    def __deepcopy__(self, memo: Any) -> "_Captured":
+        """Like any function it never changes, so copies of a module that holds it may share it."""
+        return self
 
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -189,7 +218,7 @@ class _Captured:
             return self._unflatten(self._values(put(leaves, where, map(tensors.to_jax, operands))))
         if where not in self._operations:
             self._operations[where] = Operation(lambda constants, *xs: self._function(*put(constants, where, xs)))
-        constants = [x.copy() if isinstance(x, np.ndarray) else x for x in put(leaves, where, [None] * len(where))]
+        constants = list(map(_kept, put(leaves, where, [None] * len(where))))
         return self._unflatten(Step(self._operations[where], constants, self._x64, self._runner(where))(*operands))
 
     def _as_numpy(self, args: Sequence[Any]) -> list[Any] | None:
@@ -208,7 +237,7 @@ class _Captured:
 
     def _values(self, leaves: Sequence[Any]) -> list[torch.Tensor]:
         if self._direct:
-            return list(map(torch.from_numpy, self._direct.on_leaves(*leaves)))
+            return list(map(torch.from_numpy, self._direct.on_leaves(leaves)))
         assert self._on_xla
         return [tensors.to_torch(y, self._device) for y in self._on_xla(leaves)]
 
@@ -217,6 +246,6 @@ class _Captured:
             if unstable.is_tracing():  # Under `torch.vmap`.
                 return self._operations[where](constants, *xs)
             leaves = put(constants, where, xs)
-            return self._direct.on_leaves(*leaves) if self._direct else self._on_xla(leaves)  # pyright: ignore
+            return self._direct.on_leaves(leaves) if self._direct else self._on_xla(leaves)  # pyright: ignore
 
         return run

@@ -1,6 +1,7 @@
 """Hands memory between PyTorch and JAX, without copying where it can."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -9,10 +10,13 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from jrbd._compiler.devices import on_cpu
+from jrbd._compiler.route import ON_HOST
 from jrbd._errors import Error
 from jrbd._front_ends.memory import for_jax, from_jax
 
 CPU = torch.device("cpu")
+_ALIGNMENT = 256  # What XLA asks of a GPU's buffers, and less than PyTorch gives a new one.
 
 
 def are_tracked(tensors: Sequence[torch.Tensor]) -> bool:
@@ -50,18 +54,36 @@ def to_jax(x: torch.Tensor) -> Any:
         raise Error(f"A tensor has the layout {x.layout} on the device {x.device}, expected a dense one with values.")
     if x.is_cpu:
         return for_jax(x.numpy(force=True))
+    return through_dlpack(x)
+
+
+def through_dlpack(x: torch.Tensor) -> jax.Array:
+    """An array of the tensor's own precision on its own device. XLA takes only memory that is dense and aligned."""
+    x = x.detach().resolve_neg().contiguous()
     try:
-        return jax.dlpack.from_dlpack(x.detach().resolve_neg().contiguous())
+        with jax.enable_x64(True) if x.dtype == torch.float64 else contextlib.nullcontext():
+            return jax.dlpack.from_dlpack(x.clone() if x.data_ptr() % _ALIGNMENT else x)
     except RuntimeError as error:
         raise Error(f"JAX cannot take a tensor on {x.device}. Is it installed for that device? {error}") from None
 
 
-def to_torch(y: Any, device: torch.device) -> torch.Tensor:
-    """A tensor on a result's memory. A NumPy array may be an argument, or read-only, so it is copied."""
+def to_torch(y: Any, device: torch.device, *, is_fresh: bool = False) -> torch.Tensor:
+    """A tensor on a result's memory. A NumPy array that is not fresh may be an argument, so it is copied."""
     if not isinstance(y, jax.Array):
-        tensor = torch.from_numpy(np.array(y))
+        tensor = torch.from_numpy(y if is_fresh else np.array(y))
     elif device == CPU and y.dtype.kind != "V":  # Sooner than DLPack. PyTorch does not take NumPy's bfloat16.
         tensor = torch.from_numpy(from_jax(y))
     else:
         tensor = torch.from_dlpack(y)
     return tensor if tensor.device == device else tensor.to(device)
+
+
+@contextlib.contextmanager
+def computing_on(device: torch.device, x64: bool) -> Iterator[None]:
+    """JAX's mode for a call on these tensors. On a CPU, public functions take the direct route."""
+    token = ON_HOST.set(device == CPU)
+    try:
+        with on_cpu(x64) if device == CPU else jax.enable_x64(x64):
+            yield
+    finally:
+        ON_HOST.reset(token)

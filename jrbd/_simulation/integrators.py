@@ -10,7 +10,7 @@ from jrbd._model.robot import Robot
 from jrbd._simulation.implicit import Implicit
 from jrbd._simulation.mechanism import Mechanism
 from jrbd._simulation.methods import Linearized, Method, StepGradient, advance, advance_gradient
-from jrbd._simulation.stability import warn_if_unstable
+from jrbd._simulation.stability import instability
 
 
 def _stepped(mechanism: Mechanism, dt: Scalar, method: Method) -> Mechanism | Implicit:
@@ -18,7 +18,7 @@ def _stepped(mechanism: Mechanism, dt: Scalar, method: Method) -> Mechanism | Im
     return Implicit(mechanism, dt) if mechanism.passive and method == "semi_implicit_euler" else mechanism
 
 
-@public(check=warn_if_unstable)
+@public(check=instability)
 def integrator(
     robot: Robot,
     q: Q,
@@ -54,7 +54,7 @@ def step_jacobian(mechanism: Mechanism, q: Q, v: V, dt: Scalar, method: Method, 
     return advance_gradient(mechanism.robot, linearized, q, v, len(driven), dt, method)
 
 
-@public(check=warn_if_unstable)
+@public(check=instability)
 def integrator_gradient(
     robot: Robot,
     q: Q,

@@ -1,7 +1,6 @@
 """Warns, on the host, of a step that is too long for a robot's friction, damping or springs."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -73,16 +72,16 @@ def _verdict(robot: Robot, dt: float, method: str) -> str | None:
     )
 
 
-def warn_if_unstable(arguments: Mapping[str, Any]) -> None:
+def instability(arguments: Mapping[str, Any]) -> StabilityWarning | None:
     """Looks at the arguments of a step, if those that matter are concrete."""
     robot, method, substeps = arguments["robot"], arguments["method"], arguments.get("substeps", 1)
     if not isinstance(robot, Robot) or not arguments["passive"]:
-        return
+        return None
     if method == "semi_implicit_euler" and type(robot.stiffness) is np.ndarray and not robot.stiffness.any():
-        return  # The usual call, which must stay quick.
+        return None  # The usual call, which must stay quick.
     values = [arguments["dt"], *(getattr(robot, name) for name in _LEAVES)]
     if is_traced(values) or any(isinstance(x, jax.Array) and not x.is_fully_addressable for x in values):
-        return
+        return None
     dt, *leaves = map(np.asarray, values)
     dt = float(f"{dt.max(initial=0) / substeps:.3g}")  # Rounded, so that a step that jitters is examined once.
     key = (robot._tree, robot.friction_width, dt, method, *(hash(x.tobytes()) for x in leaves))
@@ -97,5 +96,4 @@ def warn_if_unstable(arguments: Mapping[str, Any]) -> None:
         if len(_verdicts) >= _REMEMBERED:
             _verdicts.clear()
         _verdicts[key] = verdict
-    if verdict:
-        warnings.warn(verdict, StabilityWarning, 3)
+    return StabilityWarning(verdict) if verdict else None

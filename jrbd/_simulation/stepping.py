@@ -17,7 +17,7 @@ from jrbd._model.robot import Robot
 from jrbd._simulation.integrators import integrator, step_jacobian
 from jrbd._simulation.mechanism import Mechanism
 from jrbd._simulation.methods import Method, StepGradient, X, repeated, repeated_gradient, substep
-from jrbd._simulation.stability import warn_if_unstable
+from jrbd._simulation.stability import instability
 
 U = Float[Array, "nu"]
 Tangent = Float[Array, "ndx"]
@@ -47,7 +47,7 @@ def _torques(robot: Robot, u: U) -> V:
     return jnp.dot(np.eye(robot.nv, dtype=u.dtype)[:, robot.actuated_indices], u)
 
 
-@public(check=warn_if_unstable)
+@public(check=instability)
 def plant_step(
     robot: Robot,
     x: X,
@@ -81,7 +81,7 @@ def _chosen_input(policy: Policy, x: X, signal: Array, nu: int) -> U:
     return jnp.asarray(u).astype(x.dtype)
 
 
-@public(fused=False, check=warn_if_unstable)
+@public(fused=False, check=instability)
 def rollout(
     robot: Robot,
     x0: X,
@@ -115,7 +115,7 @@ def rollout(
     return jnp.concatenate([x0[None], following])
 
 
-@public(check=warn_if_unstable)
+@public(check=instability)
 def plant_step_gradient(
     robot: Robot,
     x: X,
@@ -145,7 +145,7 @@ def _around(robot: Robot, f: Callable[[X, U], Array], x: X, u: U) -> tuple[Calla
     return lambda z: f(state_integrate(robot, x, z[:n]), u + z[n:]), jnp.zeros(n + len(u), x.dtype)
 
 
-@public(fused=False, check=warn_if_unstable)
+@public(fused=False, check=instability)
 def plant_step_hessian(
     robot: Robot,
     x: X,

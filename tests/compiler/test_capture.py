@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import math
 import pickle
 import sys
 import weakref
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import jrbd
-from jrbd._compiler.cpu import builtin
+from jrbd._compiler.cpu import cpython, runner
 
 ROBOT = jrbd.robots.cartpole()
 Q, V, TAU = np.random.default_rng(0).normal(size=(3, 2))
@@ -78,6 +79,16 @@ def test_refuses_tracers(capture):
         jax.jit(capture(jnp.sin, Q))(Q)
 
 
+@pytest.mark.parametrize(
+    "f", [np.sin, lambda q: math.sin(q[0]), lambda q: q if q[0] else -q, lambda q: np.linalg.inv(jnp.diag(q))]
+)
+def test_advises_against_what_needs_values(f):
+    for call in (jrbd.capture, jrbd.numpy.capture, jrbd.export, lambda f, q: jrbd.numpy.fuse(f)(q)):
+        with pytest.raises(jrbd.Error, match=r"Use `jax\.numpy` in place of") as caught:
+            call(f, Q)
+        assert isinstance(caught.value, type(caught.value.__cause__))
+
+
 def test_keeps_its_precision_whatever_the_later_mode():
     double = jrbd.capture(jrbd.crba, ROBOT, Q)
     with jax.enable_x64(False):
@@ -94,8 +105,7 @@ def test_arrays_that_the_kernel_cannot_read_in_place():
     unaligned = np.frombuffer(b"\0" + A.tobytes(), offset=1).reshape(2, 3)
     for x in (np.asfortranarray(A), np.repeat(A, 2, 1)[:, ::2], unaligned, pickle.loads(pickle.dumps(A))):
         assert_same(captured(x), A @ A.T)
-    with pytest.raises(jrbd.Error, match="dtype >f8"):
-        captured(A.astype(">f8"))
+    assert_same(captured(A.astype(">f8")), A @ A.T)
 
 
 def test_sees_changes_inside_its_examples():
@@ -154,7 +164,7 @@ def test_threads(batch):
 
 @pytest.mark.parametrize("threads", [1, 2, 64])
 def test_a_batch_is_shared_out_over_threads(monkeypatch, threads):
-    monkeypatch.setattr(builtin, "thread_count", lambda: threads)
+    monkeypatch.setattr(runner, "thread_count", lambda: threads)
     states = np.random.default_rng(3).normal(size=(2, 3, 100_003, 2))
     captured = jrbd.numpy.capture(jrbd.forward_dynamics, ROBOT, *states[0])
     assert inspect.isbuiltin(captured)
@@ -176,5 +186,5 @@ def test_goes_through_xla_where_no_one_kernel_will_do(monkeypatch):
         captured = jrbd.numpy.capture(f, *args)
         assert not inspect.isbuiltin(captured)
         assert_same(captured(*args), f(*args))
-    monkeypatch.setattr(builtin, "_layout_is_known", lambda: False)
+    monkeypatch.setattr(cpython, "layout_is_known", lambda: False)
     assert_same(jrbd.numpy.capture(jnp.sin, Q)(Q), np.sin(Q))

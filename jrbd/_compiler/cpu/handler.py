@@ -6,7 +6,7 @@ Byte offsets follow jaxlib's `include/xla/ffi/api/c_api.h`.
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,14 @@ from jrbd._compiler.graph import Unsupported
 ENTRY = "handler"
 _STACK_BYTES = 32 * 1024  # Some systems give a thread only 512 KB.
 
-_FRAME = {"extension": 8, "api": 16, "context": 24, "operands": 72, "results": 112, "future": 168}
-_BUFFER_DATA = 24
-_API = {"Error_Create": 48, "Error_Destroy": 64, "ThreadPool_Schedule": 136, "ThreadPool_NumThreads": 144}
-_API |= {"Future_Create": 152, "Future_SetAvailable": 160}
+FRAME = {"extension": 8, "api": 16, "context": 24, "operands": 72, "results": 112, "future": 168}
+BUFFER_DATA = 24
+API = {"Error_Create": 48, "Error_Destroy": 64, "ThreadPool_Schedule": 136, "ThreadPool_NumThreads": 144}
+API |= {"Future_Create": 152, "Future_SetAvailable": 160}
 _RESOURCE_EXHAUSTED = 8
 
 # A job lives on the heap until its last worker lets go of it. Its copy of the buffers' addresses comes last.
-_NEXT, _UNFINISHED, _OWNERS, _CHUNKS, _JOB_API, _FUTURE, _BUFFERS = range(0, 56, 8)
+NEXT, _UNFINISHED, _OWNERS, CHUNKS, _JOB_API, _FUTURE, _BUFFERS = range(0, 56, 8)
 
 # The members that the offsets above count on, in their order.
 _LAYOUT = {
@@ -58,7 +58,7 @@ def checked_version(header: str) -> int:
     members = {name: re.findall(r"(\w+)\)?;", body) for name, body in structs.items()}
     version = re.search(r"#define XLA_FFI_API_MAJOR 0\s+.*?#define XLA_FFI_API_MINOR (\d+)", header, re.S)
     functions = dict(enumerate(members.get("Api", ()), 2))
-    is_known = all(functions.get(offset // 8) == f"XLA_FFI_{name}" for name, offset in _API.items())
+    is_known = all(functions.get(offset // 8) == f"XLA_FFI_{name}" for name, offset in API.items())
     is_known &= all(members.get(name, [])[: len(known.split())] == known.split() for name, known in _LAYOUT.items())
     if not (version and is_known):
         raise Unsupported(f"the foreign function interface of JAX {jax.__version__} has a layout that is not known")
@@ -70,7 +70,7 @@ def _call_api(code: Code, api: str, name: str, *fields: tuple[str, Any]) -> tupl
     for k, (t, value) in enumerate([("i64", 16 + 8 * len(fields)), ("ptr", "null"), *fields]):
         code.store(t, value, "%arguments", 8 * k, 8)
     result = "void" if name == "Error_Destroy" else "ptr"
-    call = f"call {result} {code.load('ptr', api, _API[name], 8)}(ptr %arguments)"
+    call = f"call {result} {code.load('ptr', api, API[name], 8)}(ptr %arguments)"
     if result == "void":
         code.do(call)
         return "", ""
@@ -91,7 +91,7 @@ def _handler(module: Module, operands: int, results: int, stack: int = 0) -> Ite
         code.do(f"%buffers = alloca ptr, i32 {operands + results}")
         code.do("%arguments = alloca i64, i32 8")
         code.do(f"%stack = alloca i8, i32 {max(stack, 8)}, align {ALIGNMENT}")
-        extension = code.load("ptr", "%frame", _FRAME["extension"])
+        extension = code.load("ptr", "%frame", FRAME["extension"])
         with code.when(code.op(f"icmp ne ptr {extension}, null")):
             is_query = code.op(f"icmp eq i32 {code.load('i32', extension, 8)}, 1")
             with code.when(is_query):
@@ -100,10 +100,10 @@ def _handler(module: Module, operands: int, results: int, stack: int = 0) -> Ite
                 code.store("i64", 0, metadata, 40)
                 code.do("ret ptr null")
         for part, first, count in (("operands", 0, operands), ("results", operands, results)):
-            array = code.load("ptr", "%frame", _FRAME[part])
+            array = code.load("ptr", "%frame", FRAME[part])
             for k in range(count):
                 code.store(
-                    "ptr", code.load("ptr", code.load("ptr", array, 8 * k), _BUFFER_DATA), "%buffers", 8 * (first + k)
+                    "ptr", code.load("ptr", code.load("ptr", array, 8 * k), BUFFER_DATA), "%buffers", 8 * (first + k)
                 )
         yield code
         code.do("ret ptr null")
@@ -119,7 +119,7 @@ def _allocate_or_fail(code: Code, size: int) -> tuple[str, str]:
     memory, aligned = _allocate(code, size)
     with code.when(code.op(f"icmp eq ptr {memory}, null")):
         message = code.module.string(f"jrbd: no memory for a kernel's {size} bytes of scratch")
-        api = code.load("ptr", "%frame", _FRAME["api"])
+        api = code.load("ptr", "%frame", FRAME["api"])
         code.do(f"ret ptr {_call_api(code, api, 'Error_Create', ('ptr', message), ('i64', _RESOURCE_EXHAUSTED))[0]}")
     return memory, aligned
 
@@ -162,10 +162,10 @@ def define_batch(module: Module, setup: str, chunk: str, operands: int, results:
         work.do("%arguments = alloca i64, i32 8")
         work.do("%is_ready = alloca i1")
         work.do("store i1 false, ptr %is_ready")
-        buffers, chunks, claimed = work.at("%job", _BUFFERS), work.load("i64", "%job", _CHUNKS), []
+        buffers, chunks, claimed = work.at("%job", _BUFFERS), work.load("i64", "%job", CHUNKS), []
 
         def claim() -> str:
-            claimed.append(_add(work, "%job", _NEXT, 1))
+            claimed.append(_add(work, "%job", NEXT, 1))
             return work.op(f"icmp slt i64 {claimed[0]}, {chunks}")
 
         with work.repeat(claim):
@@ -183,7 +183,7 @@ def define_batch(module: Module, setup: str, chunk: str, operands: int, results:
         _release(helper, "%job")
 
     with _handler(module, operands, results) as code:
-        api, context = (code.load("ptr", "%frame", _FRAME[name]) for name in ("api", "context"))
+        api, context = (code.load("ptr", "%frame", FRAME[name]) for name in ("api", "context"))
         memory, aligned = _allocate_or_fail(code, scratch)
         job = code.call("ptr", "malloc", ("i64", _BUFFERS + 8 * (operands + results)))
         chunks = code.entry(code.buffer(0), 2)
@@ -194,10 +194,10 @@ def define_batch(module: Module, setup: str, chunk: str, operands: int, results:
             _free(code, memory)
             code.do("ret ptr null")
         for field, value in (
-            (_NEXT, 0),
+            (NEXT, 0),
             (_UNFINISHED, code.op(f"add i64 {chunks}, 1")),
             (_OWNERS, 1),
-            (_CHUNKS, chunks),
+            (CHUNKS, chunks),
         ):
             code.store("i64", value, job, field, 8)
         code.store("ptr", api, job, _JOB_API, 8)
@@ -218,26 +218,6 @@ def define_batch(module: Module, setup: str, chunk: str, operands: int, results:
         with code.when(code.op(f"icmp sgt i64 {_add(code, job, _UNFINISHED, 0)}, 1")):
             future = _call_api(code, api, "Future_Create", ("ptr", "null"))[1]
             code.store("ptr", future, job, _FUTURE, 8)
-            code.store("ptr", future, "%frame", _FRAME["future"], 8)
+            code.store("ptr", future, "%frame", FRAME["future"], 8)
             _finish_one(code, job)
         _release(code, job)
-
-
-def call_without_xla(code: Code, handler: str, operands: Sequence[str], results: Sequence[str]) -> str:
-    """Calls a handler on these addresses, on this thread alone. Gives whether it failed, for want of memory."""
-    # Every service fails. A handler that cannot learn the number of threads uses none, and then needs no future.
-    with code.module.function("ptr %arguments", "ptr") as service:
-        service.do("ret ptr %arguments")
-    frame, api = code.on_stack(_FRAME["future"] + 8), code.on_stack(max(_API.values()) + 8)
-    for offset in _API.values():
-        code.store("ptr", service.name, api, offset, 8)
-    for field, value in (("extension", "null"), ("context", "null"), ("api", api)):
-        code.store("ptr", value, frame, _FRAME[field], 8)
-    for part, addresses in (("operands", operands), ("results", results)):
-        array = code.on_stack(8 * len(addresses))
-        code.store("ptr", array, frame, _FRAME[part], 8)
-        for k, address in enumerate(addresses):
-            buffer = code.on_stack(_BUFFER_DATA + 8)
-            code.store("ptr", address, buffer, _BUFFER_DATA, 8)
-            code.store("ptr", buffer, array, 8 * k, 8)
-    return code.op(f"icmp ne ptr {code.op(f'call ptr {handler}(ptr {frame})')}, null")

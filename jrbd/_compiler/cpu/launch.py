@@ -1,77 +1,95 @@
-"""Finds the one kernel call that computes a whole jaxpr, so that it can be made without XLA."""
+"""Runs a jaxpr on NumPy arrays as one call of a CPU kernel, without XLA."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jrbd._compiler import unstable
 from jrbd._compiler.batch import common_batch
-from jrbd._compiler.cpu import engine
-from jrbd._compiler.cpu.lowering import compiled, run_on_cpu
+from jrbd._compiler.cpu import engine, runner
+from jrbd._compiler.cpu.lowering import compiled, header_of, rows_of
 from jrbd._compiler.graph import Unsupported
 from jrbd._compiler.program import Program
 
-# Beyond this, XLA's loops over large arrays repay the cost of going through it.
-_LARGEST_ARRAY = 50_000
+Shape = tuple[int, ...]
+Source = int | np.ndarray
+"""Where an operand comes from: the input with this number, or a constant."""
+
+# Beyond these, XLA's loops over large arrays repay the cost of going through it.
+_LARGEST_INPUTS = 2500
+_LARGEST_ARRAYS = 50_000
 _LONG_OPERATIONS = 50_000
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type")
 
 
-class Launch(NamedTuple):
-    handler: int
-    """The address of the kernel's handler."""
-    operands: list[int | np.ndarray]
-    """For each buffer that the kernel reads, which input it is, or a constant."""
-    results: list[int]
-    """For each buffer that the kernel writes, which output it is. The other outputs are empty."""
-    is_long: bool
-    """Whether it takes long enough for other Python threads to run meanwhile."""
+class ProgramCall(NamedTuple):
+    """A jaxpr that is one call of a program, up to reshaping."""
+
+    jaxpr: unstable.Jaxpr
+    program: Program
+    sources: list[Source]
+    batches: list[Shape]
+    """Of the operands, all of one rank. Empty if the jaxpr holds one problem."""
+    outputs: list[int]
+    """For each of the program's outputs, which of the jaxpr's it is."""
 
 
-def launch_of(name: str, jaxpr: unstable.Jaxpr) -> Launch:
-    """Raises `Unsupported` where XLA must, or had better, run the jaxpr."""
+def program_call(name: str, jaxpr: unstable.Jaxpr) -> ProgramCall:
+    """The jaxpr's own call if it has no more, or else the whole as a new program.
+
+    Raises:
+        Unsupported: Where XLA must, or had better, run the jaxpr.
+    """
     equations = list(unstable.equations(jaxpr))
     calls = [e for e in equations if e.primitive.name == "fused"]
-    count = max((math.prod(common_batch([v.aval for v in e.invars], e.params["rank"])) for e in calls), default=1)
     if jaxpr.effects or any(e.params["program"].backend == "xla" for e in calls):
         raise Unsupported("it asks for XLA")
-    is_long = True
-    if count == 1:
-        others = [v.aval for e in equations if e.primitive.name not in ("fused", "jit") for v in e.outvars]
-        if sum(getattr(aval, "size", 0) for aval in others) > _LARGEST_ARRAY:
-            raise Unsupported("its arrays are large")
-        program = Program.from_jaxpr(name, jaxpr, "auto")
-        summed = (False,) * len(program.outs)
-        jaxpr = _lowered(jaxpr.in_avals, program=program, rank=0, summed=summed)
-        is_long = any(x.size for x in program.outs) and compiled(program, None, summed).operations > _LONG_OPERATIONS
-    launches: list[tuple[str, list[Any], int]] = []
-    outputs = _follow(jaxpr, list(range(len(jaxpr.in_avals))), launches)
-    filled = [k for k, aval in enumerate(jaxpr.out_avals) if aval.size]
-    if len(launches) == 1:
-        target, operands, results = launches[0]
-        places = {k: outputs[k] for k in filled if type(outputs[k]) is _Result}
-        is_whole = len(places) == len(filled) and sorted(x.buffer for x in places.values()) == list(range(results))
-        if is_whole and all(isinstance(x, int | np.ndarray) for x in operands):
-            return Launch(engine.address(target), operands, sorted(places, key=places.__getitem__), is_long)
-    raise Unsupported("it is more than one kernel call")
+    if not all(isinstance(aval.dtype, np.dtype) for aval in (*jaxpr.in_avals, *jaxpr.out_avals)):
+        raise Unsupported("NumPy has no arrays of its types")
+    if len(calls) == 1 and (own := _own_call(jaxpr)):
+        return own
+    if any(math.prod(_batch_of(e)) != 1 for e in calls):
+        raise Unsupported("it is more than one call on a batch")
+    between = [v.aval for e in equations if e.primitive.name not in ("fused", "jit") for v in e.outvars]
+    if _size(jaxpr.in_avals) > _LARGEST_INPUTS or _size(between) > _LARGEST_ARRAYS:
+        raise Unsupported("its arrays are large")
+    program = Program.from_jaxpr(name, jaxpr, "auto")
+    return ProgramCall(jaxpr, program, [*range(len(program.ins))], [], [*range(len(program.outs))])
 
 
-class _Result(NamedTuple):
-    buffer: int
+def _size(avals: Sequence[Any]) -> int:
+    return sum(getattr(aval, "size", 0) for aval in avals)
 
 
-def _lowered(avals: Sequence[Any], **params: Any) -> unstable.Jaxpr:
-    with params["program"].mode():
-        specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-        return jax.make_jaxpr(functools.partial(run_on_cpu, **params))(*specs)
+def _batch_of(equation: Any) -> Shape:
+    return common_batch([v.aval for v in equation.invars], equation.params["rank"])
 
 
-def _follow(closed: unstable.Jaxpr, operands: Sequence[Any], launches: list[Any]) -> list[Any]:
-    """Whose memory each output is: an input's number, a constant, a kernel's `_Result`, or None for none of these."""
+class _Output(NamedTuple):
+    """One of the outputs of a program."""
+
+    index: int
+
+
+def _own_call(jaxpr: unstable.Jaxpr) -> ProgramCall | None:
+    found: list[tuple[Any, list[Any]]] = []
+    results = _follow(jaxpr, range(len(jaxpr.in_avals)), found)
+    if not found or not all(type(y) is _Output for y in results):
+        return None
+    equation, sources = found[0]
+    program, rank = equation.params["program"], equation.params["rank"]
+    if sorted(y.index for y in results) != [*range(len(program.outs))] or any(equation.params["summed"]):
+        return None
+    if any(x is None for x in sources):
+        return None
+    batches = [v.aval.shape[:rank] for v in equation.invars] if math.prod(_batch_of(equation)) != 1 else []
+    return ProgramCall(jaxpr, program, sources, batches, sorted(range(len(results)), key=results.__getitem__))
+
+
+def _follow(closed: unstable.Jaxpr, operands: Sequence[Any], found: list[Any]) -> list[Any]:
+    """Whose memory each output is: a `Source`, an `_Output`, or None for neither. Adds each call to `found`."""
     jaxpr, consts = unstable.opened(closed)
     values = {v: _constant(v.aval, x) for v, x in zip(jaxpr.constvars, consts)} | dict(zip(jaxpr.invars, operands))
 
@@ -79,14 +97,14 @@ def _follow(closed: unstable.Jaxpr, operands: Sequence[Any], launches: list[Any]
         return _constant(v.aval, v.val) if isinstance(v, unstable.Literal) else values.get(v)
 
     for equation in jaxpr.eqns:
-        name, params, xs, ys = equation.primitive.name, equation.params, list(map(read, equation.invars)), []
+        name, xs, ys = equation.primitive.name, list(map(read, equation.invars)), []
         if name == "jit":
-            ys = _follow(params["jaxpr"], xs, launches)
+            ys = _follow(equation.params["jaxpr"], xs, found)
         elif name == "fused":
-            ys = _follow(_lowered([v.aval for v in equation.invars], **params), xs, launches)
-        elif name == "ffi_call" and params["target_name"].startswith(engine.PREFIX):
-            ys = list(map(_Result, range(len(equation.outvars))))
-            launches.append((params["target_name"], xs, len(ys)))
+            ys = map(_Output, range(len(equation.outvars)))
+            found.append((equation, xs))
+        elif name == "convert_element_type" and isinstance(xs[0], np.ndarray):
+            ys = [_constant(equation.outvars[0].aval, xs[0])]
         elif name in _RESHAPES and _keeps_memory(equation):
             ys = xs
         values.update(zip(equation.outvars, ys))
@@ -101,3 +119,88 @@ def _keeps_memory(equation: Any) -> bool:
     x, y, axes = equation.invars[0].aval, equation.outvars[0].aval, equation.params.get("broadcast_dimensions", ())
     transposes = equation.primitive.name == "reshape" and equation.params["dimensions"] is not None
     return (x.size, x.dtype) == (y.size, y.dtype) and list(axes) == sorted(axes) and not transposes
+
+
+class Operand(NamedTuple):
+    """A buffer that a kernel reads."""
+
+    source: Source
+    spread: tuple[Shape, Shape] | None = None
+    """The shape that the source is given and the one that it is then broadcast to, where its batch axes have a gap."""
+
+
+class Launch:
+    """A compiled kernel, and all that a call of it on inputs of certain shapes needs.
+
+    Args:
+        batches: The batch axes of the jaxpr's inputs, where it holds one problem and is mapped over these. A kernel
+            serves any size of batch, so another size compiles nothing.
+
+    Attributes:
+        batch: What `batches` broadcast to.
+        dtypes: Of the inputs.
+        outs: The shape, after `batch`, and the dtype of each output.
+        operands: In the kernel's order. A batch's header is the first.
+        results: For each buffer that the kernel writes, which output it is. The other outputs are empty.
+        handler: The kernel's address, or 0 if there is nothing to compute.
+        is_long: Whether other Python threads should run meanwhile.
+    """
+
+    def __init__(self, call: ProgramCall, batches: Sequence[Shape] = ()) -> None:
+        program, self.batch = call.program, np.broadcast_shapes(*batches)
+        self.dtypes = [aval.dtype for aval in call.jaxpr.in_avals]
+        self.outs = [(aval.shape, aval.dtype) for aval in call.jaxpr.out_avals]
+        self.operands: list[Operand] = []
+        self.results: list[int] = []
+        self.handler, self.threads, self.is_long = 0, 1, False
+
+        owns, whole = call.batches, np.broadcast_shapes(*call.batches)
+        if self.batch:
+            if call.batches:
+                raise Unsupported("it is a batch of batches")
+            owns, whole = [batches[x] if isinstance(x, int) else () for x in call.sources], self.batch
+        if not math.prod(whole) or not _size(program.outs):
+            return
+        rows = [rows_of((1,) * (len(whole) - len(own)) + own, whole) for own in owns]
+        if math.prod(whole) == 1:  # An operand with the whole batch's axes gets the kernel that larger batches need.
+            rows = [row._replace(mode="each") if own == whole else row for row, own in zip(rows, owns)]
+        kernel = compiled(program, tuple(row.mode for row in rows) if whole else None, (False,) * len(program.outs))
+
+        if whole:
+            self.operands.append(Operand(header_of(kernel, math.prod(whole), rows)))
+            self.threads = runner.thread_count()
+        for k in kernel.operands:
+            spread, core = None, program.ins[k].shape
+            if whole and math.prod(owns[k]) != math.prod(rows[k].batch):
+                spread = owns[k] + core, rows[k].batch + core
+            self.operands.append(Operand(call.sources[k], spread))
+        self.results = [call.outputs[k] for k in kernel.outputs]
+        self.handler = engine.address(kernel.name)
+        self.is_long = bool(whole) or kernel.operations > _LONG_OPERATIONS
+
+    @property
+    def inputs(self) -> set[int]:
+        """Those that the kernel reads."""
+        return {source for source, _ in self.operands if isinstance(source, int)}
+
+    def __call__(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        """New arrays. The inputs have the right shapes, and any dtype and layout."""
+        outputs = [np.empty(self.batch + shape, dtype) for shape, dtype in self.outs]
+        if self.handler:
+            arrays = [self._buffer(operand, inputs) for operand in self.operands]
+            addresses = [x.ctypes.data for x in arrays]
+            runner.run(self.handler, addresses, [outputs[k].ctypes.data for k in self.results], self.threads)
+        return outputs
+
+    def _buffer(self, operand: Operand, inputs: Sequence[Any]) -> np.ndarray:
+        source, spread = operand
+        array = np.asarray(inputs[source], self.dtypes[source]) if isinstance(source, int) else source
+        if spread:
+            array = np.broadcast_to(array.reshape(spread[0]), spread[1])
+        return array if is_dense(array) else array.copy()
+
+
+def is_dense(array: np.ndarray) -> bool:
+    """Whether a kernel can read the array where it lies."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned

@@ -74,15 +74,37 @@ def _buffer(spec: Any, mode: Mode) -> Buffer:
     return Buffer(str(spec.dtype), spec.size, mode)
 
 
-def _rows(x: Any, batch: tuple[int, ...]) -> tuple[Any, Mode, tuple[int, int]]:
-    """An operand with no gap among its batch axes, its mode, and its entries in the kernel's header."""
-    rank = len(batch)
-    axes = [axis for axis in range(rank) if x.shape[axis] > 1]
+class Rows(NamedTuple):
+    """How a kernel finds each problem's row of an operand: it is row `problem // inner % extent`."""
+
+    batch: tuple[int, ...]
+    """What the operand's batch axes must be broadcast to, so that there is no gap among them."""
+    mode: Mode
+    inner: int
+    extent: int
+
+
+def rows_of(own: tuple[int, ...], batch: tuple[int, ...]) -> Rows:
+    """For an operand with the batch axes `own`, of the same rank as the whole `batch`."""
+    axes = [axis for axis, size in enumerate(own) if size > 1]
     if not axes:
-        return x, "shared", (1, 1)
+        return Rows(own, "shared", 1, 1)
     first, end = axes[0], axes[-1] + 1
-    x = jnp.broadcast_to(x, x.shape[:first] + batch[first:end] + x.shape[end:])
-    return x, "each" if x.shape[:rank] == batch else "repeated", (math.prod(batch[end:]), math.prod(batch[first:end]))
+    filled = own[:first] + batch[first:end] + own[end:]
+    return Rows(filled, "each" if filled == batch else "repeated", math.prod(batch[end:]), math.prod(batch[first:end]))
+
+
+def header_of(kernel: Compiled, count: int, rows: Sequence[Rows], is_summed: bool = False) -> np.ndarray:
+    """A batch kernel's first operand. `rows` are those of all the program's operands."""
+    if count >= 2**31:
+        raise Unsupported(f"its batch has {count:,} problems")
+    # The chunks depend on the batch's size alone, so that sums do not depend on the number of threads.
+    tiles = max(_CHUNK_OPERATIONS // (kernel.operations + 1), 1)
+    if is_summed:
+        tiles = max(tiles, 8, count // (kernel.lanes * _SUMMED_CHUNKS))
+    length = tiles * kernel.lanes
+    strides = [n for k in kernel.operands for n in (rows[k].inner, rows[k].extent)]
+    return np.array([count, length, -(-count // length), *strides], np.int32)
 
 
 def run_on_cpu(*xs: Any, program: Program, rank: int, summed: Sequence[bool]) -> list[Any]:
@@ -91,19 +113,12 @@ def run_on_cpu(*xs: Any, program: Program, rank: int, summed: Sequence[bool]) ->
     results = [jnp.zeros(shape + out.shape, out.dtype) for shape, out in zip(shapes, program.outs)]
     if not count or not any(out.size for out in program.outs):
         return results
-    if count >= 2**31:
-        raise Unsupported(f"its batch has {count:,} problems")
-    rows = [_rows(x, batch) for x in xs]
-    kernel = compiled(program, None if count == 1 else tuple(mode for _, mode, _ in rows), tuple(summed))
-    operands, chunks = [rows[k][0] for k in kernel.operands], 1
+    rows = [rows_of(x.shape[:rank], batch) for x in xs]
+    kernel = compiled(program, None if count == 1 else tuple(row.mode for row in rows), tuple(summed))
+    operands, chunks = [jnp.broadcast_to(xs[k], rows[k].batch + xs[k].shape[rank:]) for k in kernel.operands], 1
     if count > 1:
-        # The chunks depend on the batch's size alone, so that sums do not depend on the number of threads.
-        tiles = max(_CHUNK_OPERATIONS // (kernel.operations + 1), 1)
-        if any(summed):
-            tiles = max(tiles, 8, count // (kernel.lanes * _SUMMED_CHUNKS))
-        chunks = -(-count // (tiles * kernel.lanes))
-        header = [count, tiles * kernel.lanes, chunks, *(n for k in kernel.operands for n in rows[k][2])]
-        operands.insert(0, np.array(header, np.int32))
+        header = header_of(kernel, count, rows, any(summed))
+        operands, chunks = [header, *operands], int(header[2])
     outs = [((chunks,) if summed[k] else batch, program.outs[k]) for k in kernel.outputs]
     specs = [jax.ShapeDtypeStruct(shape + out.shape, out.dtype) for shape, out in outs]
     for k, y in zip(kernel.outputs, jax.ffi.ffi_call(kernel.name, specs)(*operands)):
