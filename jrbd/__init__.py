@@ -5,6 +5,9 @@ import typing as _typing
 
 from jrbd import robots, spatial
 from jrbd._building.builder import Builder
+from jrbd._collision.distances import Distances, clearance, distances
+from jrbd._collision.obstacles import Obstacles
+from jrbd._collision.spheres import with_spheres
 from jrbd._compiler.capture import capture
 from jrbd._compiler.export.export import export
 from jrbd._compiler.fuse import fuse
@@ -120,6 +123,7 @@ __all__ = [
     "Cost",
     "DataWarning",
     "DifferentialIK",
+    "Distances",
     "Energy",
     "EnergyRegressors",
     "Error",
@@ -135,6 +139,7 @@ __all__ = [
     "Kinematics",
     "ModelError",
     "ModelWarning",
+    "Obstacles",
     "Robot",
     "Shape",
     "StabilityWarning",
@@ -150,6 +155,7 @@ __all__ = [
     "base_parameters",
     "capture",
     "ccrba",
+    "clearance",
     "cmm_time_variation",
     "com",
     "com_cost",
@@ -159,6 +165,7 @@ __all__ = [
     "dccrba",
     "difference",
     "differential_ik",
+    "distances",
     "end_effector_pose",
     "end_effector_pose_gradient",
     "end_effector_pose_gradient_runtime",
@@ -228,4 +235,5 @@ __all__ = [
     "visual_mesh",
     "visual_poses",
     "visual_vertices",
+    "with_spheres",
 ]

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from loaded_robots import INPUTS
+from test_shapes import CHAIN
 
 from jrbd._cli import main
 
@@ -18,6 +19,13 @@ def test_info_shows_tree_coordinates_and_limits(capsys):
     assert "Moving mass 3.922 kg" in output
     assert re.search(r"strut +prismatic +foot +0.342\n", output)
     assert re.search(r"strut +2 +2 +2 +0.005 +0.081 ", output)
+
+
+def test_info_counts_shapes_and_pairs(tmp_path, capsys):
+    (tmp_path / "a.urdf").write_text(CHAIN)
+    (tmp_path / "a.srdf").write_text('<robot><disable_collisions link1="tool" link2="base"/></robot>')
+    assert main(["info", str(tmp_path / "a.urdf"), "--srdf", str(tmp_path / "a.srdf")]) == 0
+    assert "shapes: 5 (1 box, 1 sphere, 1 capsule, 1 mesh, 1 cylinder)\n  pairs: 1\n" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("path", sorted(INPUTS.glob("accept/*.*")), ids=lambda path: path.stem)

@@ -57,6 +57,10 @@ def learned_model(report):
     assert identified < nominal / 2 and learned < 0.8 * identified
 
 
+def motion_planning(report):
+    assert report.after("Straight:")[0] == 0 and report.after("Planned:")[:2] == [4, 4]
+
+
 def mpc_ilqr(report):
     (_, alone, _, peak), (_, corrected, _, other_peak) = map(report.after, ("model alone", "with the observer"))
     assert corrected < 1 and corrected < alone / 5 and max(peak, other_peak) <= 100

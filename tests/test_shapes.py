@@ -11,7 +11,8 @@ CHAIN = """<robot name="chain">
   <link name="base"><collision><geometry><box size="1 2 3"/></geometry></collision></link>
   <link name="a"><collision name="ball"><origin xyz="1 2 3"/><geometry><sphere radius=".1"/></geometry></collision>
     <collision name="ball"><geometry><capsule radius=".1" length=".2"/></geometry></collision></link>
-  <link name="b"><collision><geometry><mesh filename="nowhere.stl" scale="2 2 2"/></geometry></collision></link>
+  <link name="b"><inertial><mass value="1"/><inertia ixx="1" ixy="0" ixz="0" iyy="1" iyz="0" izz="1"/></inertial>
+    <collision><geometry><mesh filename="nowhere.stl" scale="2 2 2"/></geometry></collision></link>
   <link name="tool"><collision><geometry><cylinder radius=".1" length=".4"/></geometry></collision></link>
   <joint name="1" type="continuous"><parent link="base"/><child link="a"/></joint>
   <joint name="2" type="continuous"><parent link="a"/><child link="b"/></joint>

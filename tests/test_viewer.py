@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("error::jrbd.ModelWarning")
 
 WIDTH, HEIGHT = 800, 420
 PATIENCE = 180  # Seconds after which a wait counts as a hang. Without a GPU, a frame can take long.
+BALL = '<collision><geometry><sphere radius=".05"/></geometry></collision>'
 MESHLESS = """<robot name="arm"><link name="base"/>
   <link name="boom"><visual><geometry><mesh filename="package://absent/boom.stl"/></geometry></visual></link>
   <link name="tip"/>
@@ -162,6 +163,29 @@ def test_the_scene_has_each_frame_where_the_robot_has_it(viewer, convention):
     assert_close(
         np.r_[figure._nodes[0].position, figure._nodes[0].wxyz], np.r_[0, 0, 0.5, np.cos(0.5), np.sin(0.5), 0, 0]
     )
+
+
+def test_shapes_and_obstacles_are_red_while_they_touch(viewer):
+    def red():
+        (shapes,) = viewer._collisions._shown
+        is_red = {i: marked.node.color[0] == 255 for i, marked in shapes.marked.items()}
+        frames = {robot.shapes[i].frame for i in is_red if is_red[i]}
+        return frames, [marked.node.color[0] == 255 for marked in viewer._collisions._marked]
+
+    robot = jrbd.load(MESHLESS.replace('<link name="tip"/>', f'<link name="tip">{BALL}</link>').replace("visual", "x"))
+    with pytest.warns(jrbd.ModelWarning, match="skeleton"):
+        figure = viewer.add_robot(robot)
+    viewer.show_shapes(figure)
+    viewer.show_obstacles(jrbd.Obstacles("box", np.full((2, 3), 0.1), [[0, 0.5, 0.5], [0, -0.5, 0.5]]))
+    assert red() == ({"tip"}, [True, False])
+    figure.set([np.pi])
+    assert red() == ({"tip"}, [False, True])
+    viewer.show_obstacles([])
+    assert red() == (set(), [])
+    with pytest.warns(jrbd.ModelWarning, match="never marked: ellipsoid and sphere"):
+        viewer.show_obstacles(jrbd.Obstacles("ellipsoid", np.ones((1, 3)), np.zeros((1, 3))))
+    with pytest.raises(jrbd.Error, match="NaN"):
+        viewer.show_obstacles(jrbd.Obstacles("sphere", [[np.nan]], np.zeros((1, 3))))
 
 
 def test_bad_input_is_refused(viewer):

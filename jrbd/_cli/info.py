@@ -1,6 +1,7 @@
-"""Print a robot's tree, coordinates, limits, masses and warnings."""
+"""Print a robot's tree, coordinates, limits, masses, shapes and warnings."""
 
 import argparse
+import collections
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -29,6 +30,7 @@ def run(options: argparse.Namespace) -> None:
             list(_coordinates(robot)),
         ),
         "Frames": _table(("body", "frames"), _frames(robot)),
+        "Collision": _collision(robot),
         "Keyframes": [name for name, _ in robot._tree.keyframes],
         "Warnings": findings,
     }
@@ -75,6 +77,12 @@ def _frames(robot: Robot) -> list[tuple[str, ...]]:
         if frame.body == WORLD or frame.name != robot.body_names[frame.body]:
             fixed.setdefault("(world)" if frame.body == WORLD else robot.body_names[frame.body], []).append(frame.name)
     return [(body, ", ".join(names)) for body, names in fixed.items()]
+
+
+def _collision(robot: Robot) -> list[str]:
+    counts = collections.Counter(shape.shape for shape in robot.shapes)
+    kinds = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
+    return [f"shapes: {len(robot.shapes)} ({kinds})", f"pairs: {len(robot.collision_pairs)}"] if counts else []
 
 
 def _span(indices: slice) -> str:

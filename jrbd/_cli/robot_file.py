@@ -17,12 +17,14 @@ def add_file_arguments(parser: argparse.ArgumentParser, default: str | None = No
     parser.add_argument("--floating", action="store_true", help="give the root link a free joint")
     parser.add_argument("--no-mimic", dest="mimic", action="store_false", help="ignore <mimic>")
     parser.add_argument("--rotors", action="store_true", help="read Drake's rotor inertias as armature")
+    parser.add_argument("--srdf", metavar="FILE", type=Path, help="an SRDF, for disabled pairs and named states")
 
 
 def load_file(options: argparse.Namespace, **more: Any) -> tuple[Robot, list[str]]:
     """The robot, and each thing that loading it warns of."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        robot = load(options.file, floating=options.floating, mimic=options.mimic, rotors=options.rotors, **more)
+        chosen = {name: getattr(options, name) for name in ("floating", "mimic", "rotors", "srdf")}
+        robot = load(options.file, **chosen, **more)
     messages = [str(warning.message) for warning in caught if warning.category is ModelWarning]
     return robot, [finding for message in messages for finding in message.split("\n  - ")[1:]]

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mesh-path", metavar="FOLDER", type=Path, action="append", help="where to look for meshes; may be repeated"
     )
+    parser.add_argument("--shapes", action="store_true", help="show the collision shapes, in red where they touch")
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8080, help="the first port to try (default: %(default)s)")
 
@@ -30,6 +31,8 @@ def run(options: argparse.Namespace) -> None:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             figure = viewer.add_robot(robot)
+            if options.shapes:
+                viewer.show_shapes(figure)
         findings += [str(warning.message) for warning in caught if warning.category is ModelWarning]
         for terrain in _terrains(options):
             if isinstance(terrain, Terrain):

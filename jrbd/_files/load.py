@@ -16,6 +16,7 @@ from jrbd._files.mesh_paths import checked_folders, find_mesh
 from jrbd._files.mjcf.compile import Compiled, compile_mjcf, mujoco_module
 from jrbd._files.mjcf.read import read_mjcf
 from jrbd._files.mjcf.source import Source
+from jrbd._files.srdf import with_srdf
 from jrbd._files.surprises import note_surprises
 from jrbd._files.urdf.read import read_urdf
 from jrbd._model.robot import Robot
@@ -34,6 +35,7 @@ def load(
     actuated: Sequence[str] | None = None,
     mesh_paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     rotors: bool = False,
+    srdf: str | os.PathLike[str] | None = None,
 ) -> Robot:
     """The robot that a URDF or MJCF describes. Meshes need not exist, unless a body's mass comes from one.
 
@@ -47,6 +49,7 @@ def load(
             drives one joint; else all but free joints.
         mesh_paths: Folders in which to look for meshes, or for the packages that hold them.
         rotors: Whether to read the rotor inertias and gear ratios of Drake's transmissions as armature.
+        srdf: The path or the text of an SRDF, whose disabled pairs are dropped and whose states become keyframes.
 
     Raises:
         ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
@@ -67,6 +70,9 @@ def load(
             builder._description.findings.add("an `rgba` that is no colour, ignored", *mjcf.faulty_colors)
         robot = builder._assemble(floating, convention, mimic, lock, actuated)
     note_surprises(builder._description, robot)
+    if srdf is not None:
+        with opened(srdf) as (root, _, _):
+            robot = with_srdf(robot, root, lock or (), builder._description.findings)
     builder._description.findings.warn(label)
     return robot
 

@@ -10,6 +10,9 @@ ENDLESS = 20.0
 """The side, in m, of the square that stands for an endless plane."""
 
 _SECTORS = 32
+SAG = float(np.sin(np.pi / _SECTORS) ** 2)
+"""The farthest that a round surface lies from its triangles, as a share of its largest radius."""
+
 _BOX_SIDES = ((0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3))
 
 

@@ -11,7 +11,7 @@ from jrbd._model.visuals import Floats, Triangles, Visual
 class Shape(NamedTuple):
     """One collision shape of a robot. Up to `reference`, its attributes are those of a `Visual`.
 
-    The rest say how it makes contact, with the meanings and the defaults that they have in MJCF.
+    Those up to `conaffinity` say how it makes contact, with their meanings and defaults in MJCF.
 
     Attributes:
         name: Unique among the robot's shapes: the description's, or else the frame's name and a count.
@@ -22,6 +22,7 @@ class Shape(NamedTuple):
         adhesion, surfacevel: How a contact sticks, and how the surface moves, as a conveyor belt does.
         priority: Which of two shapes decides a contact's parameters.
         contype, conaffinity: Bit masks. Two shapes are paired only if one's `contype` meets the other's `conaffinity`.
+        overhang: For a sphere from `with_spheres`, the most that it sticks out of the shape that it covers, in m.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Shape(NamedTuple):
     priority: int = 0
     contype: int = 1
     conaffinity: int = 1
+    overhang: float = 0.0
 
 
 _SHARED_FIELDS = tuple(field for field in Visual._fields if field in Shape._fields)

@@ -1,4 +1,4 @@
-"""A scene of robots and terrain, served to a browser."""
+"""A scene of robots, obstacles and terrain, served to a browser."""
 
 import contextlib
 import html
@@ -8,17 +8,19 @@ import numbers
 import socket
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jrbd._collision.obstacles import Obstacles, are_valid
 from jrbd._errors import Error, ModelError, ModelWarning
 from jrbd._geometry.extra import viewer_package
 from jrbd._geometry.terrain import Terrain, terrain_surface
 from jrbd._model.robot import Robot
 from jrbd._model.visuals import Floats, checked_color
+from jrbd._viewer.collisions import Collisions
 from jrbd._viewer.figure import Figure, add_surface, check_single, configurations
 from jrbd._viewer.handle import Handle, chosen_frame
 from jrbd._viewer.playback import Playback
@@ -58,6 +60,8 @@ class Viewer:
         )
         self._paths = (f"/jrbd/{i}" for i in itertools.count())
         self._figures: list[Figure] = []
+        self._collisions = Collisions(self.server, self._paths)
+        self._told: set[str] = set()
         self._extents: list[np.ndarray] = []
         self._playback: Playback | None = None
         self._closed = threading.Event()
@@ -96,6 +100,23 @@ class Viewer:
         self._grid.visible = False
         if not self._figures:
             self._aim(surface.vertices)
+
+    def show_shapes(self, figure: Figure) -> None:
+        """Draws a figure's collision shapes over it. Those that touch each other or an obstacle are red."""
+        self._check_figure(figure)
+        self._collisions.show_shapes(figure)
+        self._tell_of_collisions()
+
+    def show_obstacles(self, obstacles: Obstacles | Sequence[Obstacles]) -> None:
+        """Draws obstacles in place of those that were drawn. Those that a shown shape touches are red."""
+        self._check_open()
+        sets = list(obstacles) if isinstance(obstacles, list | tuple) else [obstacles]
+        for each in sets:
+            check_single("obstacles", each, Obstacles)
+        if not are_valid(sets):  # pyright: ignore[reportArgumentType]
+            raise Error("`obstacles` holds NaN, so it cannot be drawn.")
+        self._collisions.show_obstacles(sets)  # pyright: ignore[reportArgumentType]
+        self._tell_of_collisions()
 
     def add_controls(self, figure: Figure, frame: str | None = None) -> None:
         """Adds a slider for each joint of a figure, and a handle that drags `frame` by inverse kinematics.
@@ -176,6 +197,13 @@ class Viewer:
         self._aim(np.concatenate(self._extents))
         self._grid.visible &= not any(visual.shape == "plane" for visual in robot.visuals)
         return figure
+
+    def _tell_of_collisions(self) -> None:
+        for notice in self._collisions.notices():
+            if notice not in self._told:
+                self._told.add(notice)
+                self._say(notice)
+                warnings.warn(notice, ModelWarning, stacklevel=3)
 
     def _say(self, notice: str) -> None:
         """Puts a notice at the top of the page's panel."""

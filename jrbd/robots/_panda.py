@@ -75,14 +75,46 @@ _RODS = (
     ),
     (("cylinder", 0.041, (0, 0, 0.05), (0, 0, 0.06), DARK), ("cylinder", 0.043, (0, 0, 0.06), (0, 0, 0.107), SILVER)),
 )
+# For each link, x, y, z and the radius, in mm, of spheres that cover its collision mesh and stick out by up to 25 mm,
+# or 37 mm at the base.
+# fmt: off
+_SPHERES = {
+    "link0": ((-129, 6, 18, 53), (-94, -29, 35, 68), (-88, 29, 35, 72), (-24, -41, 41, 76), (-12, 52, 29, 66),
+              (0, 0, 64, 99)),
+    "link1": ((0, -55, 2, 79), (0, -43, -33, 80), (0, -25, -92, 79), (0, -2, -139, 79)),
+    "link2": ((0, -140, 2, 79), (0, -99, 25, 78), (0, -40, 37, 80), (0, 1, 55, 79)),
+    "link3": ((-19, 12, -94, 51), (-3, -5, -77, 70), (19, 12, -66, 81), (52, 28, -27, 77), (80, 39, 0, 74)),
+    "link4": ((-97, 84, 0, 64), (-80, 73, 0, 77), (-80, 79, 11, 68), (-36, 40, 28, 82), (-2, 1, 39, 74)),
+    "link5": ((0, -4, -216, 71), (0, 10, -209, 77), (0, 31, -161, 76), (0, 44, -106, 75), (0, 51, -51, 74),
+              (0, 65, -4, 73)),
+    "link6": ((3, 6, 15, 64), (38, -7, 11, 67), (68, 37, 2, 63), (86, -7, 2, 66)),
+    "link7": ((-14, 2, 79, 51), (5, -15, 79, 49), (25, 25, 79, 49), (45, 45, 83, 38)),
+    "hand": ((0, -72, 37, 43), (0, -64, 3, 42), (0, -14, 45, 44), (0, -6, 12, 50), (0, 40, 24, 49), (0, 73, 28, 46)),
+    "leftfinger": ((-1, 7, 43, 22), (0, 19, 9, 23)),
+    "rightfinger": ((0, -19, 10, 23), (1, -7, 43, 22)),
+}
+# fmt: on
+_FINGERS = ("leftfinger", "rightfinger")
+# For each link, those that it cannot reach within the limits. Links 5 and 7 can, but their spheres overlap five times
+# as often as they do, and link 5 and the hand meet at about the same angles.
+_UNTESTED = {
+    "link0": ("link2", "link3", "link4"),
+    "link1": ("link3", "link4"),
+    "link2": ("link4",),
+    "link3": ("link5", "link6", "link7", "hand", *_FINGERS),
+    "link4": ("link6", "link7", "hand", *_FINGERS),
+    "link5": ("link7", *_FINGERS),
+}
 _HOME = (0, -math.pi / 4, 0, -3 * math.pi / 4, 0, math.pi / 2, math.pi / 4)
 
 
 def panda() -> Robot:
     """The Franka Emika Panda: seven joints, and the hand with its fingers shut.
 
-    The frame `panda_hand_tcp` lies between the fingertips, and the keyframe `home` is the usual ready pose. The
-    figures are those of Franka Emika's `franka_ros` (Apache-2.0), whose inertias come from Gaz, Cognetti, Oliva,
+    The frame `panda_hand_tcp` lies between the fingertips, and the keyframe `home` is the usual ready pose. Its
+    collision shapes are spheres.
+
+    The figures are those of Franka Emika's `franka_ros` (Apache-2.0), whose inertias come from Gaz, Cognetti, Oliva,
     Robuffo Giordano and De Luca, "Dynamic identification of the Franka Emika Panda robot with retrieval of feasible
     parameters using penalty-based optimization" (2019).
     """
@@ -113,7 +145,11 @@ def panda() -> Robot:
     builder.add_frame("panda_hand_tcp", "panda_hand", (0, 0, 0.1034))
     builder.add_keyframe("home", {f"panda_joint{i}": angle for i, angle in enumerate(_HOME, 1)})
     _add_visuals(builder)
-    return builder.build()
+    for link, spheres in _SPHERES.items():
+        for *center, radius in spheres:
+            builder.add_shape(f"panda_{link}", "sphere", radius / 1000, position=[x / 1000 for x in center])
+    untested = [(f"panda_{link}", f"panda_{other}") for link, others in _UNTESTED.items() for other in others]
+    return builder.build().without_collisions(untested)
 
 
 def _add_visuals(builder: Builder) -> None:

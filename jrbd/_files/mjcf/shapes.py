@@ -40,7 +40,7 @@ def _plain(value: np.ndarray) -> Any:
 
 
 def _with_contact(shape: Shape, model: Any, g: int) -> Shape:
-    fields = Shape._fields[Shape._fields.index("friction") :]
+    fields = Shape._fields[Shape._fields.index("friction") : Shape._fields.index("overhang")]
     return shape._replace(**{field: _plain(getattr(model, f"geom_{field}")[g]) for field in fields})
 
 

@@ -1,0 +1,1 @@
+"""Distances and contact points of a robot's shapes."""
