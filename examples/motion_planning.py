@@ -31,7 +31,9 @@ def ends(side, count, random):
     """Configurations that hold the hand down on one side of the wall, clear of everything."""
     positions = random.uniform([0.4, 0.25, 0.1], [0.6, 0.45, 0.3], (count, 3)) * [1, side, 1]
     target = jrbd.Target(tool, positions, np.diag([1.0, -1, -1]))
-    q, _, converged = jrbd.inverse_kinematics(robot, target, robot.keyframe("home"))
+    q, _, converged = jrbd.inverse_kinematics(
+        robot, target, robot.keyframe("home"), obstacles=obstacles, clearance=0.02
+    )
     assert converged.all()
     return q
 

@@ -9,8 +9,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jrbd._arrays import as_array, batch_shape, namespace
 from jrbd._boundary import public
+from jrbd._collision.obstacles import AnyObstacles
 from jrbd._errors import Error
-from jrbd._ik.selection import check_sign, selected
+from jrbd._ik.approach import Programme, minimize_keeping_clear
+from jrbd._ik.selection import check_sign, checked_clearance, selected
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._linalg.box_qp import minimize_in_box
 from jrbd._model.configuration import Q, Scalar, V
@@ -40,6 +42,8 @@ def differential_ik(
     acceleration_limit: ArrayLike | None = None,
     posture_velocity: V | None = None,
     damping: Scalar | float | None = None,
+    obstacles: AnyObstacles = None,
+    clearance: Scalar | float | None = None,
 ) -> DifferentialIK:
     """The velocity that minimises `Σ weights (J v - twist)² + damping |v - posture_velocity|²` within the limits.
 
@@ -56,6 +60,8 @@ def differential_ik(
         acceleration_limit: One number, or one for each degree of freedom.
         posture_velocity: What the joints should do as far as the twists leave them free. By default, rest.
         damping: By default 1e-6, or 1e-4 in float32, where less would be lost to rounding.
+        obstacles, clearance: As in `inverse_kinematics`. No pair approaches so fast that, to first order, it is within
+            the clearance after `dt`. The joints' limits win over that, and `feasible` is then false.
     """
     check_sign(may_be_zero=False, dt=dt)
     check_sign(may_be_zero=True, weights=weights, acceleration_limit=acceleration_limit, damping=damping)
@@ -78,7 +84,15 @@ def differential_ik(
         for_each_frame("weights", 1.0 if weights is None else weights, 6, True),
         None if point is None else for_each_frame("point", point, 3, True),
     )
-    numbers: Any = dt, v, acceleration_limit, posture_velocity, damping
+    numbers: Any = (
+        dt,
+        v,
+        acceleration_limit,
+        posture_velocity,
+        damping,
+        obstacles,
+        checked_clearance(obstacles, clearance),
+    )
     return _differential_ik(robot, q, *task, *numbers, frames=frames, reference=reference, joints=joints)
 
 
@@ -94,6 +108,8 @@ def _differential_ik(
     acceleration_limit: Float[Array, "#nv"] | None,
     posture_velocity: V | None,
     damping: Scalar | None,
+    obstacles: AnyObstacles,
+    clearance: Scalar | None,
     *,
     frames: tuple[str, ...],
     reference: Reference,
@@ -121,5 +137,10 @@ def _differential_ik(
         gap = jnp.maximum(low - bounds[1], bounds[0] - high)
         feasible &= (gap <= 8 * eps * (1 + abs(q[i]) / dt)).all()
         bounds = jnp.where(bounds < low, low, jnp.where(bounds > high, high, bounds))
-    result = minimize_in_box(H + damping * jnp.eye(len(dofs), dtype=q.dtype), g, *bounds)
+    programme = Programme(H + damping * jnp.eye(len(dofs), dtype=q.dtype), g, *bounds)
+    if clearance is None:
+        result = minimize_in_box(*programme)
+    else:
+        result, keeps_clear = minimize_keeping_clear(programme, robot, q, dofs, obstacles, clearance, dt)
+        feasible &= keeps_clear
     return DifferentialIK(zero.at[dofs].set(result), feasible & jnp.isfinite(result).all())

@@ -2,6 +2,9 @@
 
 Each lane goes through its own attempts and stops at its first solution. The damping grows with the error, as in
 Sugihara, "Solvability-unconcerned inverse kinematics by the Levenberg-Marquardt method" (2011).
+
+With a clearance to keep, a restart first heads for the targets through whatever is in its way, since going round would
+trap it. Once it is near them, the pairs that are too close join the errors.
 """
 
 import math
@@ -14,6 +17,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jrbd._boundary import public
+from jrbd._collision.obstacles import AnyObstacles
+from jrbd._ik.avoidance import margin, shortfalls
 from jrbd._ik.selection import Selection, selected
 from jrbd._kinematics.links import posture_at
 from jrbd._kinematics.targets import Target, error_and_jacobian
@@ -29,6 +34,8 @@ _PATIENCE = 5
 _FIRST, _RESTART, _POLISH = 0.95, 0.6, 1 - 1e-6
 _CAUTION = 0.1
 """The damping of an attempt's first step, as a multiple of its squared error."""
+_NEAR = 0.05, 0.3
+"""The errors, in m and rad, within which a restart starts to avoid collisions."""
 
 
 def linearized(robot: Robot, q: Q, targets: Sequence[Target], dofs: np.ndarray) -> tuple[Errors, Array, Array]:
@@ -86,7 +93,18 @@ class _Search(NamedTuple):
     attempt: Int[Array, ""]
     best: Q
     best_cost: Scalar
+    is_avoiding: Bool[Array, ""]
+    """Whether this attempt's costs count collisions by now."""
     is_done: Bool[Array, ""]
+
+
+def _avoiding_from(s: _Search, is_near: Bool[Array, ""]) -> _Search:
+    """An attempt that has just come near its targets starts afresh, since its costs so far are of another kind."""
+    is_new = is_near & ~s.is_avoiding
+    cost, goal = (jnp.where(is_new, np.inf, x) for x in (s.cost, s.goal))
+    return s._replace(
+        cost=cost, goal=goal, iteration=jnp.where(is_new, 0, s.iteration), is_avoiding=s.is_avoiding | is_near
+    )
 
 
 @public
@@ -98,6 +116,8 @@ def search(
     upper: PerCoordinate,
     seed: PerCoordinate,
     settings: Float[Array, "4"],
+    obstacles: AnyObstacles,
+    clearance: Scalar | None,
     joints: tuple[str, ...],
     restarts: int,
     iterations: int,
@@ -112,7 +132,16 @@ def search(
 
     def iterate(s: _Search) -> _Search:
         errors, residual, J = linearized(robot, s.q, targets, selection.dofs)
-        cost, slope, solved = residual @ residual, residual @ J, is_solved(errors, targets, *tolerances)
+        solved = is_solved(errors, targets, *tolerances)
+        if clearance is not None:
+            s = _avoiding_from(s, solved | is_solved(errors, targets, *np.array(_NEAR, q0.dtype)))
+            beyond = margin(tolerances[0])
+            short = shortfalls(
+                robot, posture_at(robot, s.q), obstacles, clearance + beyond, selection.dofs, s.is_avoiding
+            )
+            residual, J = jnp.concatenate([residual, short.values]), jnp.concatenate([J, short.jacobian])
+            solved &= (short.values >= -0.9 * beyond).all()
+        cost, slope = residual @ residual, residual @ J
         is_better, is_best = cost < s.cost, solved | (cost < s.best_cost)
         at_lower, at_upper = on_limits(selection, s.q, lower, upper)
         J = jnp.where((at_lower & (slope > 0)) | (at_upper & (slope < 0)), 0, J)
@@ -128,6 +157,9 @@ def search(
         progress = jnp.where(s.attempt > restarts, _POLISH, jnp.where(s.attempt == 0, _FIRST, _RESTART))
         # After the last restart, one more attempt polishes the best of all, for a target that is out of reach.
         anew = jnp.where(is_last, best, _restart(robot, q0, lower, upper, seed, s.attempt))
+        best_cost = jnp.where(is_best, cost, s.best_cost)
+        if clearance is not None:  # The best so far may owe that to ignoring collisions, and the polish does not.
+            best_cost = jnp.where(is_over & is_last, infinity, best_cost)
         return _Search(
             q=allowed(integrate(robot, jnp.where(is_over, anew, base), jnp.where(is_over, 0, step))),
             base=base,
@@ -138,10 +170,13 @@ def search(
             iteration=jnp.where(is_over, 0, s.iteration + 1),
             attempt=s.attempt + is_over.astype(np.int32),
             best=best,
-            best_cost=jnp.where(is_best, cost, s.best_cost),
+            best_cost=best_cost,
+            is_avoiding=jnp.where(is_over, is_last, s.is_avoiding),
             is_done=solved | (is_over & ((s.attempt > restarts) | (restarts == 0))),
         )
 
-    q, count = allowed(normalize(robot, q0)), np.int32(0)
-    first = _Search(q, q, zero, infinity, caution, infinity, count, count, q, infinity, np.False_)  # pyright: ignore
+    q, count = allowed(normalize(robot, q0)), jnp.int32(0)
+    # Without restarts there is no later attempt to mend what the first one has run into.
+    is_avoiding = jnp.array(restarts == 0)
+    first = _Search(q, q, zero, infinity, caution, infinity, count, count, q, infinity, is_avoiding, jnp.array(False))
     return jax.lax.while_loop(lambda s: ~s.is_done, iterate, first).best

@@ -40,3 +40,12 @@ def check_sign(*, may_be_zero: bool, **values: Any) -> None:
             array = np.asarray(as_array(name, value))
             if not (array >= 0 if may_be_zero else array > 0).all():
                 raise Error(f"`{name}` is {value}, expected {'zero or more' if may_be_zero else 'more than zero'}.")
+
+
+def checked_clearance(obstacles: Any, clearance: Any) -> Any:
+    """The clearance to keep, or None if nothing is avoided. A negative one allows that much overlap."""
+    if clearance is None:
+        return None if obstacles is None else 0.0
+    if not is_traced(clearance) and not np.isfinite(as_array("clearance", clearance)).all():
+        raise Error(f"`clearance` is {clearance}, expected a finite distance.")
+    return clearance
