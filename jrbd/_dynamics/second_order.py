@@ -3,6 +3,18 @@
 The method is that of Singh, Russell and Wensing, "On second-order derivatives of rigid-body dynamics: theory and
 implementation" (2023). An entry is zero unless its three dofs lie on one path to the root, and the deepest of the three
 supplies the inertias.
+
+Write `j ≤ i` where dof j belongs to the joint of dof i or to an ancestor's. In the notation of `Terms`, to first order:
+
+    dq[i, j] = t1_i·Q_j + t4_i·P_j           if j ≤ i, and S_i·t3_j if i < j
+    dv[i, j] = t1_i·(P + W)_j + t4_i·S_j     if j ≤ i, and S_i·t2_j if i < j
+    M[i, j]  = t1_i·S_j                      if j ≤ i, and S_i·t1_j if i < j
+
+Moving dof k turns all that follows it: a motion x changes by `S_k × x`, and a force f by `S_k ×* f`. A product of two
+things that both turn does not change. What remains is that the velocity and acceleration of k's parent stay behind, so
+relative to the turn each velocity V after k changes by `P_k`, and each acceleration by `Q_k + P_k × V`. A subtree's I
+and B that contain k change by `dI` and `dB` of k alone. The product rule on the lines above then gives `_blocks`, in
+which every term is `x·A y`, for motions x and y of two dofs and one of the `_Matrices` A of the deepest.
 """
 
 from collections.abc import Iterator
@@ -40,19 +52,39 @@ class ForwardDynamicsHessian(NamedTuple):
     dtau_dq: Tensor
 
 
+class _Matrices(NamedTuple):
+    """Of one dof and its subtree."""
+
+    T1: Inertia
+    """`T1 @ x` is `x ×* t1`, and likewise for the next three."""
+    T2: Inertia
+    T3: Inertia
+    T4: Inertia
+    K: Inertia
+    """`K @ x` is `I (S × x)`."""
+    dI: Inertia
+    """The change of I as the dof moves, `-K - Kᵀ`."""
+    D: Inertia
+    """The change of B with the dof's rate, `dI + T1`."""
+    dB: Inertia
+    """The change of B as the dof moves: B turns, and relative to that every velocity changes by P."""
+
+
 @jax.jit
-def _matrices(t: Terms) -> tuple[Inertia, ...]:
-    """For one dof: the matrices of `x ×* t1` to `x ×* t4`; `I ad(S)`; and how moving the dof changes I and B."""
+def _matrices(t: Terms) -> _Matrices:
     one, I = jnp.eye(6, dtype=t.S.dtype), spatial_inertia(t.parameters)
     T1, T2, T3, T4 = (jax.vmap(cross_force, (1, None), 1)(one, force) for force in (t.t1, t.t2, t.t3, t.t4))
     ad = jax.vmap(cross_motion, (None, 1), 1)(t.S, one)
     dB = coriolis_block(inertia_rate(t.parameters, t.P), I @ t.P) - ad.T @ t.B - t.B @ ad
-    spun = coriolis_block(inertia_rate(t.parameters, t.S), t.t1)
-    return T1, T2, T3, T4, I @ ad, symmetric(spun - T1), spun, dB
+    D = coriolis_block(inertia_rate(t.parameters, t.S), t.t1)
+    return _Matrices(T1, T2, T3, T4, I @ ad, symmetric(D - T1), D, dB)
 
 
 def _blocks(t: Terms, follows: np.ndarray, m: int) -> Iterator[tuple[str, int, np.ndarray, Array]]:
-    """The entries in which dof `m` is the deepest: the tensor, m's axis, and a mask and values over the other two."""
+    """The entries in which dof `m` is the deepest: the tensor, m's axis, and a mask and values over the other two.
+
+    Entry `[i, j, k]` is the derivative of a Jacobian's `[i, j]` in dof k. `"hh"` is half of that of the mass matrix.
+    """
     path = np.flatnonzero(follows[m])
     S, P, Q, U = t.S[path], t.P[path], t.Q[path], (t.P + t.W)[path]
     T1, T2, T3, T4, K, dI, D, dB = _matrices(jax.tree.map(lambda x: x[m], t))
@@ -61,15 +93,19 @@ def _blocks(t: Terms, follows: np.ndarray, m: int) -> Iterator[tuple[str, int, n
     same, before, is_mate = after & after.T, ~after, follows[path, m]
     above = np.broadcast_to(~is_mate[:, None], after.shape)
     ST1, SD, DP = T1 @ S.T, D @ S.T, D @ P.T
+    # k ≤ j ≤ i = m
     yield "qq", 0, after, S @ (Q @ T1 + P @ T4).T - P @ DP
-    yield "qq", 1, above, S @ (dI @ Q.T + dB @ P.T) + jnp.where(before, S @ (T3 @ S.T), 0)
     yield "vv", 0, after, jnp.where(same, S @ ST1, 0) - S @ SD
-    yield "vv", 1, above, S @ (SD + jnp.where(is_mate, K @ S.T, 0))
-    yield "hh", 0, before, S @ ST1
-    yield "hh", 2, above & above.T, -(S @ (K @ S.T))
     yield "vq", 0, after, -(S @ DP)
+    # j < k ≤ i = m. Here and in the last case, "qq" and "vv" follow by symmetry.
+    yield "hh", 0, before, S @ ST1
     yield "vq", 0, before, U @ ST1 + S @ (T4 @ S.T - D.T @ P.T)
+    # i < j = m, and k ≤ j. If k comes after i, it turns the force but not S_i.
+    yield "qq", 1, above, S @ (dI @ Q.T + dB @ P.T) + jnp.where(before, S @ (T3 @ S.T), 0)
+    yield "vv", 1, above, S @ (SD + jnp.where(is_mate, K @ S.T, 0))
     yield "vq", 1, above, S @ DP + jnp.where(before, S @ (T2 @ S.T), 0)
+    # i < k = m, and j < k
+    yield "hh", 2, above & above.T, -(S @ (K @ S.T))
     yield "vq", 2, above & above.T, S @ (dI @ U.T + dB @ S.T)
 
 
@@ -116,6 +152,7 @@ def fdsva_so(
     first = forward_dynamics_gradient(robot, q, v, tau, **options)
     second = idsva_so(robot, q, v, forward_dynamics(robot, q, v, tau, **options), **options)
 
+    # Differentiating `inverse_dynamics(q, v, a) = tau` twice gives `M a'' = -(tau'' + M' a' + the same, swapped)`.
     # One middle index at a time keeps the code short and its data in the cache.
     def slab(xs: Any) -> list[Array]:
         columns, (dq_dq, dv_dv, dv_dq, mass_change) = xs

@@ -116,9 +116,9 @@ def terms_in(
 
 
 def _central_segment(tree: Tree) -> int:
-    """The first free joint's child, or else the deepest segment that carries more than half of all."""
+    """The first body on a joint of six dofs, or else the deepest segment that carries more than half of all."""
     for i, segment in enumerate(tree.segments):
-        if tree.joints[segment.joint].kind == "free" and segment.body is not None:
+        if segment.body is not None and sum(part.nv for part in tree.types[segment.joint]) == 6:
             return i
     sizes = tree.moved_by[:, [segment.dofs.start for segment in tree.segments]].sum(0)
     return int(np.flatnonzero(2 * sizes > len(sizes)).max(initial=WORLD))
