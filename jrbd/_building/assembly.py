@@ -8,7 +8,6 @@ import numpy as np
 from jrbd._building.description import (
     ONE_COORDINATE,
     ROOT_JOINT,
-    WITH_QUATERNION,
     Description,
     JointEntry,
     configuration,
@@ -22,7 +21,7 @@ from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD, Frame, Joint, Tree, snapped
 from jrbd.spatial._algebra import inertial_parameters
 from jrbd.spatial._conventions import Convention
-from jrbd.spatial._host import axis_rotation, pose, quaternion_rotation
+from jrbd.spatial._host import pose
 
 MAX_JOINTS = 2000
 """The most moving joints that a robot may have."""
@@ -137,19 +136,12 @@ def _flat(placement: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 def _motion(joint: JointEntry, q: np.ndarray) -> np.ndarray:
     """How a joint at `q` moves its child away from the joint's placement."""
-    position, rotation = np.zeros(3), np.eye(3)
-    if joint.kind in WITH_QUATERNION:
-        rotation = quaternion_rotation(q[-4:])
-    if joint.kind in ("translation", "free"):
-        position = q[:3]
-    elif joint.kind in (*ONE_COORDINATE, "planar"):
-        types = elementary_joints(joint.kind, "pinocchio", snapped(joint.axis), joint.pitch)
-        for type_, x in zip(types, q - joint.reference):
-            linear, angular = np.asarray(type_.subspace(joint.axis)).reshape(2, 3)
-            position = position + x * linear
-            if angular.any():
-                rotation = axis_rotation(angular, x)
-    return pose(joint.anchor + position - rotation @ joint.anchor, rotation)
+    moved, q = np.eye(4), q - joint.reference
+    if joint.kind != "fixed":
+        for type_ in elementary_joints(joint.kind, "pinocchio", snapped(joint.axis), joint.pitch):
+            motion, _ = type_.anchored(q[: type_.nq], joint.axis, joint.anchor)  # pyright: ignore[reportArgumentType]
+            moved, q = moved @ pose(motion.position, *motion.rotations), q[type_.nq :]
+    return moved
 
 
 def _carried_along(joint: JointEntry, weld: np.ndarray) -> JointEntry:

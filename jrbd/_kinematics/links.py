@@ -50,11 +50,8 @@ def geometry_of(robot: Robot, dtype: Any) -> Geometry:
 
 @jax.jit(static_argnums=0)
 def _link(joint: JointType, q: Array, position: Vector, rotation: Matrix, axis: Vector, anchor: Vector) -> Link:
-    motion, S = joint.transform(q, axis), jnp.asarray(joint.subspace(axis))
-    X = Transform(
-        position + rotation @ (anchor - motion.to_parent(anchor) + motion.position), (rotation, *motion.rotations)
-    )
-    return Link(X, jnp.concatenate([S[:, :3] + jnp.cross(anchor, S[:, 3:]), S[:, 3:]], 1))
+    motion, S = joint.anchored(q, axis, anchor)
+    return Link(Transform(position + rotation @ motion.position, (rotation, *motion.rotations)), S)
 
 
 def _parts(x: Array, sizes: Sequence[int]) -> Sequence[Array]:

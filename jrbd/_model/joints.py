@@ -33,12 +33,21 @@ class JointType:
     """What each coordinate is: a `"length"`, an `"angle"` or part of a `"quaternion"`."""
 
     def transform(self, q: Position, axis: Vector) -> Transform:
-        """The child's frame in the joint's."""
+        """The child's frame in the joint's. NumPy for NumPy."""
         raise NotImplementedError
 
     def subspace(self, axis: Any) -> Float[Array, "joint_nv 6"]:
         """The child's velocity, in its own axes, for a unit rate of each degree of freedom. NumPy for NumPy."""
         raise NotImplementedError
+
+    def anchored(self, q: Position, axis: Vector, anchor: Vector) -> tuple[Transform, Float[Array, "joint_nv 6"]]:
+        """`transform` and `subspace`, for a joint that turns about the point `anchor`. NumPy for NumPy."""
+        xp, (position, rotations), S = namespace(q, axis, anchor), self.transform(q, axis), self.subspace(axis)
+        turned = anchor
+        for R in reversed(rotations):
+            turned = R @ turned
+        linear = S[:, :3] + xp.cross(anchor, S[:, 3:])
+        return Transform(anchor - turned + position, rotations), xp.concatenate([linear, S[:, 3:]], 1)
 
     def normalize(self, q: Position) -> Position:
         return q
@@ -133,7 +142,7 @@ class Ball(JointType):
     measures = ("quaternion",) * 4
 
     def transform(self, q: Position, axis: Vector) -> Transform:
-        return Transform(jnp.zeros(3, q.dtype), (self.rotation(q),))
+        return Transform(namespace(q).zeros(3, q.dtype), (self.rotation(q),))
 
     def rotation(self, q: Position) -> Float[Array, "3 3"]:
         return so3.quaternion_to_matrix(to_xyzw(q, self.convention))

@@ -1,45 +1,39 @@
-"""Finds, on the host, the joints that make a mass matrix singular in every configuration."""
+"""A robot on the host, at a configuration that is special in no way: what holds there holds almost everywhere."""
 
 import functools
+from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from jrbd._model.tree import WORLD, Tree
-from jrbd.spatial._algebra import rotational_inertia
+from jrbd.spatial._algebra import spatial_inertias
+from jrbd.spatial._rotations import skew
 
 
-def _skew(vector: np.ndarray) -> np.ndarray:
-    return np.cross(np.eye(3), vector[..., None, :])
-
-
-def _spatial_inertias(inertia: np.ndarray) -> np.ndarray:
-    moment, mass = _skew(inertia[..., 1:4]), inertia[..., 0, None, None] * np.eye(3)
-    return np.block([[mass, -moment], [moment, np.asarray(rotational_inertia(inertia))]])  # pyright: ignore
+def _to_child(position: Any, rotation: Any = None) -> np.ndarray:
+    """The 6 × 6 matrix that takes a motion to the frame at this position and rotation."""
+    R = np.eye(3) if rotation is None else np.reshape(rotation, (3, 3)).T
+    return np.block([[R, -R @ skew(position)], [np.zeros((3, 3)), R]])
 
 
 @functools.lru_cache(maxsize=16)
 def _jacobians(tree: Tree) -> np.ndarray:
-    """Each body's Jacobian, in its own axes, at a configuration that is special in no way."""
-    random, zero = np.random.default_rng(0), np.zeros((3, 3))
-    jacobians = {WORLD: np.zeros((6, tree.coupling.shape[1]))}
+    """Each body's Jacobian, in its own axes."""
+    random, jacobians = np.random.default_rng(0), {WORLD: np.zeros((6, tree.coupling.shape[1]))}
     for i, segment in enumerate(tree.segments):
         joint, J = tree.joints[segment.joint], jacobians[segment.parent]
         if segment.is_first:
-            R = np.reshape(joint.rotation, (3, 3)).T
-            J = np.block([[R, -R @ _skew(np.array(joint.position))], [zero, R]]) @ J
-        S = np.array(segment.type.subspace(np.array(joint.axis)))
-        S[:, :3] += np.cross(joint.anchor, S[:, 3:])
-        linear, angular = _skew((random.uniform(0.3, 1, len(S)) @ S).reshape(2, 3))
-        moved = scipy.linalg.expm(-np.block([[angular, linear], [zero, angular]]))
-        jacobians[i] = moved @ J + S.T @ tree.coupling[segment.dofs]
+            J = _to_child(np.array(joint.position), joint.rotation) @ J
+        state: Any = random.uniform(0.3, 1, segment.type.nq), np.array(joint.axis), np.array(joint.anchor)
+        motion, S = segment.type.anchored(*state)
+        jacobians[i] = _to_child(motion.position, *motion.rotations) @ J + S.T @ tree.coupling[segment.dofs]
     return np.array([jacobians[tree.body_segments[body]] for body in range(len(tree.body_names))])
 
 
 def typical_mass_matrix(tree: Tree, inertia: np.ndarray, armature: np.ndarray) -> np.ndarray:
-    """The mass matrix at a configuration that is special in no way. Batch axes broadcast."""
+    """The mass matrix. Batch axes broadcast."""
     J, nv = _jacobians(tree), armature.shape[-1]
-    momenta = (_spatial_inertias(inertia) @ J).reshape(*inertia.shape[:-2], -1, nv)
+    momenta = (spatial_inertias(inertia) @ J).reshape(*inertia.shape[:-2], -1, nv)
     return J.reshape(-1, nv).T @ momenta + armature[..., None] * np.eye(nv)
 
 
@@ -50,7 +44,7 @@ def singular_joints(tree: Tree, inertia: np.ndarray, armature: np.ndarray) -> tu
     if not nv or 0 in batch:
         return ()
     inertia = np.broadcast_to(inertia, (*batch, nb, 10)).reshape(-1, nb, 10)
-    inertias = _spatial_inertias(inertia)
+    inertias = spatial_inertias(inertia)
     armature = np.broadcast_to(armature, (*batch, nv)).reshape(-1, nv)
     # Robots with the same bodies degenerate and the same rotors missing are singular alike: examine one of each.
     spectrum = abs(np.linalg.eigvalsh(inertias))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jrbd._arrays import namespace
-from jrbd.spatial._rotations import Matrix, skew
+from jrbd.spatial._rotations import skew
 
 Motion = Float[Array, "6"]
 Force = Float[Array, "6"]
@@ -63,9 +63,14 @@ def inertial_parameters(mass: Any, com: Any, inertia: Any, position: Any, rotati
     return pack_parameters(xp.broadcast_to(mass[..., 0, 0], batch), moment, rotational)
 
 
+def spatial_inertias(parameters: Any) -> Any:
+    """The 6 × 6 inertias of rigid bodies, with any batch axes. Concrete values stay in NumPy."""
+    moment = skew(parameters[..., 1:4])
+    mass = parameters[..., 0, None, None] * np.eye(3, dtype=parameters.dtype)
+    return namespace(parameters).block([[mass, -moment], [moment, rotational_inertia(parameters)]])
+
+
 @jax.jit
 def spatial_inertia(parameters: Parameters) -> Inertia:
     """The 6 × 6 inertia of a rigid body."""
-    moment = skew(parameters[1:4])
-    mass: Matrix = parameters[0] * jnp.eye(3, dtype=parameters.dtype)
-    return jnp.block([[mass, -moment], [moment, rotational_inertia(parameters)]])
+    return spatial_inertias(parameters)

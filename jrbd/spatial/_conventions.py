@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-import jax.numpy as jnp
-
+from jrbd._arrays import namespace
 from jrbd._errors import Error, unknown_name
 from jrbd.spatial._rotations import Quaternion
 
@@ -18,8 +17,8 @@ def _shift(convention: Convention) -> int:
 
 
 def to_xyzw(quaternion: Quaternion, convention: Convention) -> Quaternion:
-    return jnp.roll(quaternion, -_shift(convention))
+    return namespace(quaternion).roll(quaternion, -_shift(convention))
 
 
 def from_xyzw(quaternion: Quaternion, convention: Convention) -> Quaternion:
-    return jnp.roll(quaternion, _shift(convention))
+    return namespace(quaternion).roll(quaternion, _shift(convention))

@@ -2,9 +2,10 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 
-def pose(position: ArrayLike = (0, 0, 0), rotation: np.ndarray | None = None) -> np.ndarray:
+def pose(position: ArrayLike = (0, 0, 0), rotation: ArrayLike | None = None) -> np.ndarray:
     matrix = np.eye(4)
     matrix[:3, 3] = position
     if rotation is not None:
@@ -18,13 +19,6 @@ def unit(vector: ArrayLike) -> np.ndarray:
     return scaled / np.linalg.norm(scaled)
 
 
-def axis_rotation(axis: np.ndarray, angle: float) -> np.ndarray:
-    """The rotation about a unit axis: Rodrigues' formula."""
-    x, y, z = axis
-    along, across = np.outer(axis, axis), np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    return along + np.cos(angle) * (np.eye(3) - along) + np.sin(angle) * across
-
-
 def nearest_rotation(R: np.ndarray) -> np.ndarray:
     """For a matrix that was typed to a few digits, or computed in float32. An exact rotation stays as it is."""
     if abs(R @ R.T - np.eye(3)).max() <= 1e-14:
@@ -35,11 +29,8 @@ def nearest_rotation(R: np.ndarray) -> np.ndarray:
 
 def rpy_rotation(rpy: np.ndarray) -> np.ndarray:
     """Roll, pitch and yaw about the fixed x, y and z axes, in that order."""
-    roll, pitch, yaw = map(axis_rotation, np.eye(3), rpy)
-    return yaw @ pitch @ roll
+    return Rotation.from_euler("xyz", np.array(rpy, float)).as_matrix()
 
 
 def quaternion_rotation(xyzw: ArrayLike) -> np.ndarray:
-    x, y, z, w = unit(xyzw)
-    across = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    return np.eye(3) + 2 * (w * across + across @ across)
+    return Rotation.from_quat(unit(xyzw)).as_matrix()

@@ -1,4 +1,7 @@
-"""Rotations and rigid motions of one state. Quaternions are xyzw; every derivative is finite at zero angle."""
+"""Rotations and rigid motions of one state. Quaternions are xyzw; every derivative is finite at zero angle.
+
+Those that joints need stay in NumPy for concrete values, so that the host places joints by the same formulas.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+
+from jrbd._arrays import namespace
 
 Scalar = Float[Array, ""]
 Vector = Float[Array, "3"]
@@ -30,12 +35,12 @@ def _split_at(x: Scalar, threshold: float) -> tuple[Array, Scalar, Scalar]:
     return small, jnp.where(small, x, 0), jnp.where(small, 1, x)
 
 
-@jax.jit
 def skew(vector: Vector) -> Matrix:
     """The matrix of the cross product with `vector`."""
-    x, y, z = jnp.unstack(vector)
-    zero = jnp.zeros_like(x)
-    return jnp.stack([zero, -z, y, z, zero, -x, -y, x, zero]).reshape(3, 3)
+    xp = namespace(vector)
+    x, y, z = (vector[..., i] for i in range(3))
+    zero = xp.zeros_like(x)
+    return xp.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).reshape(*vector.shape, 3)
 
 
 @jax.jit
@@ -44,11 +49,11 @@ def axial(matrix: Matrix) -> Vector:
     return jnp.stack([matrix[2, 1] - matrix[1, 2], matrix[0, 2] - matrix[2, 0], matrix[1, 0] - matrix[0, 1]])
 
 
-@jax.jit
 def axis_rotation(axis: Vector, angle: Scalar) -> Matrix:
     """The rotation by `angle` about a unit `axis`, written so that a coordinate axis gives exact zeros and ones."""
-    along = jnp.outer(axis, axis)
-    return along + jnp.cos(angle) * (jnp.eye(3, dtype=axis.dtype) - along) + jnp.sin(angle) * skew(axis)
+    xp = namespace(axis, angle)
+    along = xp.outer(axis, axis)
+    return along + xp.cos(angle) * (np.eye(3, dtype=axis.dtype) - along) + xp.sin(angle) * skew(axis)
 
 
 def unit(vector: Float[Array, "n"]) -> Float[Array, "n"]:
@@ -67,11 +72,10 @@ def quaternion_conjugate(quaternion: Quaternion) -> Quaternion:
     return jnp.append(-quaternion[:3], quaternion[3])
 
 
-@jax.jit
 def quaternion_to_matrix(quaternion: Quaternion) -> Matrix:
     """The rotation matrix of a quaternion of any non-zero length."""
     k, scaled = skew(quaternion[:3]), skew(quaternion[:3] * (2 / (quaternion @ quaternion)))
-    return jnp.eye(3, dtype=k.dtype) + quaternion[3] * scaled + k @ scaled
+    return np.eye(3, dtype=k.dtype) + quaternion[3] * scaled + k @ scaled
 
 
 @jax.jit
