@@ -46,6 +46,7 @@ from jrbd._identification.identify import Identification, identify
 from jrbd._identification.physical import inertia_from_unconstrained, inertia_to_unconstrained
 from jrbd._ik.differential import DifferentialIK, differential_ik
 from jrbd._ik.solution import InverseKinematics, inverse_kinematics
+from jrbd._kinematics.accelerations import frame_acceleration
 from jrbd._kinematics.end_effector import (
     end_effector_pose,
     end_effector_pose_gradient,
@@ -183,6 +184,7 @@ __all__ = [
     "forward_dynamics_gradient",
     "forward_dynamics_parameter_gradient",
     "forward_dynamics_wrt_params",
+    "frame_acceleration",
     "frame_cost",
     "frame_jacobian",
     "frame_jacobian_dot",

@@ -63,6 +63,30 @@ def test_jacobians_match_pinocchio(case, reference):
     assert_close(jrbd.frame_jacobian_dot(robot, q, v, "tool2", **options), rate)
 
 
+@pytest.mark.parametrize("reference", REFERENCES)
+def test_accelerations_match_pinocchio(case, reference):
+    robot, model, data, (q, v, a) = case.robot, case.model, case.model.createData(), case.state()
+    pin.forwardKinematics(model, data, case.positions(q), case.coupling @ v, case.coupling @ a)
+    frames, shift = [model.frames[model.getFrameId(name)] for name in ("tool2", "tool3")], pin.SE3(np.eye(3), POINT)
+    expected = [
+        pin.getFrameClassicalAcceleration(model, data, f.parentJoint, f.placement * shift, REFERENCES[reference]).vector
+        for f in frames
+    ]
+    actual = jrbd.frame_acceleration(robot, q, v, a, ["tool2", "tool3", "ground"], point=POINT, reference=reference)
+    assert_close(actual, np.array([*expected, np.zeros(6)]))
+
+
+def test_jacobians_of_a_list_of_frames():
+    case, names = named_tree("mimic"), ["tool3", "ground", "link1"]
+    robot, (q, v, _), options = case.robot, case.state(), dict(point=POINT, reference="local")
+    for f, state in ((jrbd.frame_jacobian, (q,)), (jrbd.frame_jacobian_dot, (q, v))):
+        expected = np.array([f(robot, *state, name, **options) for name in names])
+        assert_close(f(robot, *state, names, **options), expected)
+        assert f(robot, *state, []).shape == (0, 6, robot.nv)
+        with pytest.raises(jrbd.Error, match="Unknown frame 'tool9'"):
+            f(robot, *state, ["tool1", "tool9"])
+
+
 def test_a_frame_fixed_to_the_world():
     case = named_tree("mujoco")
     robot, (q, v, _) = case.robot, case.state()

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jrbd._dynamics.rnea import Movement, Wrenches, bodies, movements, net_force
+from jrbd._dynamics.rnea import Wrenches, bodies, movements, net_force
+from jrbd._kinematics.accelerations import Movement
 from jrbd._kinematics.links import Link, inwards, joint_rates, links_at, outwards
 from jrbd._model.configuration import Q, V, joined
 from jrbd._model.robot import Robot

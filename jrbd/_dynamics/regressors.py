@@ -10,7 +10,8 @@ from jrbd._boundary import public
 from jrbd._dynamics.energy import body_energy
 from jrbd._dynamics.equations import forward_dynamics, inverse_dynamics
 from jrbd._dynamics.mass import minv
-from jrbd._dynamics.rnea import Movement, Wrenches, movements, net_force
+from jrbd._dynamics.rnea import Wrenches, movements, net_force
+from jrbd._kinematics.accelerations import Movement
 from jrbd._kinematics.links import links_at, on_bodies, posture_at, velocities
 from jrbd._model.configuration import Q, V
 from jrbd._model.robot import Robot

@@ -1,8 +1,4 @@
-"""The recursive Newton-Euler algorithm, and its adjoint.
-
-It is written with classical accelerations, as in Luh, Walker and Paul (1980): that needs no linear velocities, and
-takes fewer operations than spatial accelerations do.
-"""
+"""The recursive Newton-Euler algorithm, in classical accelerations, and its adjoint."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jrbd._kinematics.accelerations import Movement, carried, movements_from
 from jrbd._kinematics.links import (
     Link,
     base_pose,
@@ -20,48 +17,22 @@ from jrbd._kinematics.links import (
     links_at,
     on_bodies,
     on_segments,
-    outwards,
     velocities,
 )
 from jrbd._model.configuration import Q, V, folded, joined, per_joint
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Force, Motion, Parameters, cross_force, rotational_inertia
-from jrbd.spatial._rotations import Matrix, Vector, axial, skew
+from jrbd.spatial._rotations import Matrix, Vector, axial
 
 Wrenches = Float[Array, "nb 6"]
 
 
-class Movement(NamedTuple):
-    """A frame's angular velocity and acceleration, and its origin's acceleration less gravity, in its own axes."""
-
-    w: Vector
-    dw: Vector
-    a: Vector
-
-    @property
-    def gradient(self) -> Matrix:
-        """What takes a point fixed in the frame to its acceleration beyond the origin's."""
-        spin = skew(self.w)
-        return skew(self.dw) + spin @ spin
-
-
-def _carried(parent: Movement, link: Link) -> Movement:
-    """How the child would move if its joint were locked."""
-    return Movement(*map(link.X.to_child, (parent.w, parent.dw, parent.a + parent.gradient @ link.X.position)))
-
-
-@jax.jit
-def _move(parent: Movement, link: Link, v: Array, a: Array) -> Movement:
-    locked, (u, spin), (du, dspin) = _carried(parent, link), jnp.split(v @ link.S, 2), jnp.split(a @ link.S, 2)
-    return Movement(
-        locked.w + spin,
-        locked.dw + dspin + jnp.cross(locked.w, spin),
-        locked.a + du + jnp.cross(2 * locked.w + spin, u),
-    )
-
-
 @jax.jit
 def _inertial_force(parameters: Parameters, a: Vector, gradient: Matrix) -> Force:
+    """The sums over a body's mass of `a + gradient @ r`, the acceleration of its point `r`, and of `r ×` that.
+
+    The second needs `Σ m r rᵀ`, since `r × (G r) = axial(G r rᵀ)`.
+    """
     mass, moment, rotational = parameters[0], parameters[1:4], rotational_inertia(parameters)
     second_moment = jnp.trace(rotational) / 2 * jnp.eye(3, dtype=a.dtype) - rotational
     return jnp.concatenate([mass * a + gradient @ moment, jnp.cross(moment, a) + axial(gradient @ second_moment)])
@@ -78,9 +49,8 @@ def base_acceleration(robot: Robot) -> Vector:
 
 
 def movements(robot: Robot, links: Sequence[Link], v: V, a: V) -> list[Movement]:
-    tree, zero = robot._tree, jnp.zeros(3, v.dtype)
-    root = Movement(zero, zero, base_acceleration(robot))
-    return outwards(tree, _move, root, links, joint_rates(tree, v), joint_rates(tree, a))
+    """Each segment's movement, with gravity as an upward acceleration of the world."""
+    return movements_from(base_acceleration(robot), robot._tree, links, v, a)
 
 
 def bodies(robot: Robot, f_ext: Wrenches | None) -> tuple[list[Parameters], list[Force]]:
@@ -111,9 +81,27 @@ def _torques(robot: Robot, q: Q, v: V, a: V, f_ext: Wrenches | None) -> V:
     return folded(robot, joined([torque for _, torque in transmitted], v)) + robot.armature * a
 
 
+class _Pulled(NamedTuple):
+    """The cotangents of a segment's `Movement`, with that of its `gradient` kept apart until all have been added."""
+
+    w: Vector
+    dw: Vector
+    a: Vector
+    gradient: Matrix
+
+
+class _Cotangents(NamedTuple):
+    """Of a segment's own arguments. That of `q` is along `integrate`."""
+
+    q: Array
+    v: Array
+    a: Array
+    parameters: Parameters
+
+
 @jax.jit
 def _pull_back(
-    children: tuple[Vector, Vector, Vector, Matrix],
+    children: _Pulled,
     link: Link,
     parent: Movement,
     movement: Movement,
@@ -122,21 +110,39 @@ def _pull_back(
     force: Force,
     weight: Motion,
     parent_weight: Motion,
-) -> tuple[Any, Any]:
-    """One segment's step in differentiating the sum over bodies of `weight · net_force`. `_x` is the cotangent of x."""
-    X, S, locked, (u, spin) = link.X, link.S, _carried(parent, link), jnp.split(v @ link.S, 2)
+) -> tuple[_Pulled, _Cotangents]:
+    """One segment's step in differentiating the sum over bodies of `weight · net_force`. `_x` is the cotangent of x.
+
+    It undoes these lines of the outward pass, in which `(u, spin)` is `v @ S` and `(du, dspin)` is `a @ S`:
+
+        locked = (parent.w, parent.dw, parent.a + parent.gradient @ X.position), in the child's axes
+        w = locked.w + spin
+        dw = locked.dw + dspin + locked.w × spin
+        a = locked.a + du + (2 locked.w + spin) × u
+        gradient = skew(dw) + w wᵀ - |w|² 1
+
+    Throughout, `z = x × y` gives `_x = y × _z` and `_y = _z × x`.
+    """
+    X, S, locked = link.X, link.S, carried(parent, link)
+    u, spin = jnp.split(v @ S, 2)
     _parameters, _a, _gradient = jax.vjp(_inertial_force, parameters, movement.a, movement.gradient)[1](weight)
-    _a, _gradient = _a + children[2], _gradient + children[3]
-    _dw, spun = children[1] + axial(_gradient), _gradient + _gradient.T
-    _w = children[0] + (spun - jnp.trace(spun) * jnp.eye(3, dtype=v.dtype)) @ movement.w
-    _v = S @ jnp.concatenate([jnp.cross(_a, 2 * locked.w + spin), _w + jnp.cross(_dw, locked.w) + jnp.cross(u, _a)])
-    _locked_w, _parent_a = _w + jnp.cross(spin, _dw) + 2 * jnp.cross(u, _a), X.to_parent(_a)
+    _a, _gradient = _a + children.a, _gradient + children.gradient
+    # In `gradient`, the skew part is that of `dw` and the symmetric part that of `w`.
+    spun = _gradient + _gradient.T
+    _dw = children.dw + axial(_gradient)
+    _w = children.w + (spun - jnp.trace(spun) * jnp.eye(3, dtype=v.dtype)) @ movement.w
+    _u = jnp.cross(_a, 2 * locked.w + spin)
+    _spin = _w + jnp.cross(_dw, locked.w) + jnp.cross(u, _a)
+    _locked_w = _w + jnp.cross(spin, _dw) + 2 * jnp.cross(u, _a)
+    _parent_a = X.to_parent(_a)
     # Moving the joint turns all that the child takes from its parent, and shifts the point where it is taken.
     turned = jnp.cross(_locked_w, locked.w) + jnp.cross(_dw, locked.dw) + jnp.cross(_a, locked.a)
     shifted = X.to_child(_parent_a @ parent.gradient)
-    _q = S @ (jnp.concatenate([shifted, turned]) - cross_force(X.motion_to_child(parent_weight), force))
-    passed = X.to_parent(_locked_w), X.to_parent(_dw), _parent_a, jnp.outer(_parent_a, X.position)
-    return passed, (_q, _v, S @ jnp.concatenate([_a, _dw]), _parameters)
+    # It also changes the weight that the child takes, by `parent_weight × S`, and so the power of the joint's force.
+    reweighted = -cross_force(X.motion_to_child(parent_weight), force)
+    _q = S @ (jnp.concatenate([shifted, turned]) + reweighted)
+    passed = _Pulled(X.to_parent(_locked_w), X.to_parent(_dw), _parent_a, jnp.outer(_parent_a, X.position))
+    return passed, _Cotangents(_q, S @ jnp.concatenate([_u, _spin]), S @ jnp.concatenate([_a, _dw]), _parameters)
 
 
 def torque_adjoint(args: tuple[Robot, Q, V, V, Wrenches | None], cotangent: V) -> tuple[Any, ...]:
@@ -147,17 +153,17 @@ def torque_adjoint(args: tuple[Robot, Q, V, V, Wrenches | None], cotangent: V) -
     robot, q, v, a, f_ext = args
     tree, zero, (links, moving, transmitted) = robot._tree, jnp.zeros(3, v.dtype), _passes(*args)
     weights, parents = velocities(tree, links, cotangent), [segment.parent for segment in tree.segments]
-    (_, _, _base_a, _), results = inwards(
+    root, results = inwards(
         tree,
         _pull_back,
-        (zero, zero, zero, jnp.zeros((3, 3), v.dtype)),
+        _Pulled(zero, zero, zero, jnp.zeros((3, 3), v.dtype)),
         *(links, [moving[p] for p in parents], moving, joint_rates(tree, v), on_segments(tree, robot.inertia)),
         *([force for force, _ in transmitted], weights, [weights[p] for p in parents]),
     )
     _tangent, _v, _a = (folded(robot, joined([result[k] for result in results], v)) for k in range(3))
     _robot = dataclasses.replace(
-        jax.vjp(base_acceleration, robot)[1](_base_a)[0],
-        inertia=on_bodies(tree, [result[3] for result in results], robot.inertia),
+        jax.vjp(base_acceleration, robot)[1](root.a)[0],
+        inertia=on_bodies(tree, [result.parameters for result in results], robot.inertia),
         armature=cotangent * a,
     )
     if robot._geometry is not None:

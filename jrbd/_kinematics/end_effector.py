@@ -1,6 +1,6 @@
 """Poses as x, y, z, roll, pitch and yaw, and their analytic derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,13 @@ from jaxtyping import Array, Float, Integer
 
 from jrbd._boundary import public
 from jrbd._kinematics.frames import frame_poses, stacked
-from jrbd._kinematics.jacobians import Columns, Jacobian, located, point_columns
+from jrbd._kinematics.jacobians import Columns, Frames, Jacobian, for_frames, located, point_columns
 from jrbd._kinematics.links import Posture, posture_at
 from jrbd._model.configuration import Q, folded
 from jrbd._model.robot import Robot
 from jrbd.spatial._rotations import Matrix, matrix_to_rpy
 from jrbd.spatial._transform import Transform
 
-Frames = str | Sequence[str]
 Indices = Integer[Array, "n"]
 Offsets = Float[Array, "n 3"]
 
@@ -63,9 +62,7 @@ def _for_frames(robot: Robot, q: Q, frames: Frames, order: int, f: Callable[...,
             return _six_numbers(posture, pose)
         return f(robot, pose, point_columns(robot._tree, posture, segment, pose.position))
 
-    if isinstance(frames, tuple):
-        return stacked([one(frame) for frame in frames], (6, *[robot.nv] * order), q.dtype)
-    return one(frames)  # pyright: ignore[reportArgumentType]
+    return for_frames(one, frames, (6, *[robot.nv] * order), q.dtype)
 
 
 @public

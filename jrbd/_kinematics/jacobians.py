@@ -1,7 +1,7 @@
 """How joint velocities move a frame."""
 
-from collections.abc import Callable
-from typing import Literal, get_args
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jrbd._boundary import public
 from jrbd._errors import Error, unknown_name
-from jrbd._kinematics.frames import frame_poses, point_velocity
+from jrbd._kinematics.frames import frame_poses, point_velocity, stacked
 from jrbd._kinematics.links import Link, Posture, posture_at, velocities
 from jrbd._model.configuration import Q, V, folded
 from jrbd._model.robot import Robot
@@ -19,6 +19,7 @@ from jrbd.spatial._rotations import Vector
 from jrbd.spatial._transform import Transform
 
 Reference = Literal["local_world_aligned", "local", "world"]
+Frames = str | Sequence[str]
 Jacobian = Float[Array, "6 nv"]
 Columns = Float[Array, "nv_all 6"]
 """A Jacobian transposed, with the followers' columns still apart."""
@@ -46,9 +47,17 @@ def located(robot: Robot, posture: Posture, frame: str, point: Vector | None) ->
     return int(robot._tree.frame_segments[index]), pose
 
 
-def _in_reference(columns: Columns, origin: Vector, pose: Transform, reference: Reference) -> Columns:
+def for_frames(f: Callable[[Any], Array], frames: Frames, shape: tuple[int, ...], dtype: Any) -> Array:
+    """`f` of one frame, or of each of a list on a new first axis. `shape` is that of one result."""
+    return stacked([f(frame) for frame in frames], shape, dtype) if isinstance(frames, tuple) else f(frames)
+
+
+def check_reference(reference: Reference) -> None:
     if reference not in get_args(Reference):
         raise Error(unknown_name("reference", reference, get_args(Reference)))
+
+
+def _in_reference(columns: Columns, origin: Vector, pose: Transform, reference: Reference) -> Columns:
     if reference == "local":
         return (columns.reshape(-1, 3) @ pose.rotations[0]).reshape(-1, 6)
     if reference == "world":
@@ -58,19 +67,30 @@ def _in_reference(columns: Columns, origin: Vector, pose: Transform, reference: 
 
 @public
 def frame_jacobian(
-    robot: Robot, q: Q, frame: str, *, point: Vector | None = None, reference: Reference = "local_world_aligned"
+    robot: Robot,
+    q: Q,
+    frame: Frames,
+    *,
+    point: Vector | None = None,
+    reference: Reference = "local_world_aligned",
 ) -> Jacobian:
     """The matrix that takes `v` to a frame's velocity, `[linear; angular]`.
 
     Args:
-        point: A point of the frame to take in place of its origin.
+        frame: One frame, or a list, which adds a first axis and shares one pass over the robot.
+        point: A point of the frame, or the same point of each, to take in place of its origin.
         reference: `"local_world_aligned"` for that point's velocity in the world's axes, `"local"` for the same in the
             frame's axes, or `"world"` for the spatial velocity about the world's origin, whatever the `point`.
     """
+    check_reference(reference)
     posture = posture_at(robot, q)
-    segment, pose = located(robot, posture, frame, point)
-    columns = point_columns(robot._tree, posture, segment, pose.position)
-    return folded(robot, _in_reference(columns, posture.origin, pose, reference)).T
+
+    def of(frame: str) -> Jacobian:
+        segment, pose = located(robot, posture, frame, point)
+        columns = point_columns(robot._tree, posture, segment, pose.position)
+        return folded(robot, _in_reference(columns, posture.origin, pose, reference)).T
+
+    return for_frames(of, frame, (6, robot.nv), q.dtype)
 
 
 @jax.jit
@@ -83,16 +103,30 @@ def _column_rates(pose: Transform, link: Link, velocity: Motion, point: Vector, 
 
 @public
 def frame_jacobian_dot(
-    robot: Robot, q: Q, v: V, frame: str, *, point: Vector | None = None, reference: Reference = "local_world_aligned"
+    robot: Robot,
+    q: Q,
+    v: V,
+    frame: Frames,
+    *,
+    point: Vector | None = None,
+    reference: Reference = "local_world_aligned",
 ) -> Jacobian:
     """The rate of change of `frame_jacobian` at the velocity `v`."""
+    check_reference(reference)
     tree, posture = robot._tree, posture_at(robot, q)
-    (origin, links, poses), (segment, pose) = posture, located(robot, posture, frame, point)
-    own, columns = velocities(tree, links, v), point_columns(tree, posture, segment, pose.position)
-    linear, angular = jnp.split(point_velocity(poses[segment], own[segment], pose.position), 2)
-    rates = _assembled(tree, segment, q, lambda i: _column_rates(poses[i], links[i], own[i], pose.position, linear))
-    if reference == "local":
-        rates -= jnp.cross(angular, columns.reshape(-1, 3)).reshape(-1, 6)
-    if reference == "world":
-        rates = rates.at[:, :3].add(jnp.cross(linear, columns[:, 3:]))
-    return folded(robot, _in_reference(rates, origin, pose, reference)).T
+    origin, links, poses = posture
+    own = velocities(tree, links, v)
+
+    def of(frame: str) -> Jacobian:
+        segment, pose = located(robot, posture, frame, point)
+        place = pose.position
+        columns = point_columns(tree, posture, segment, place)
+        linear, angular = jnp.split(point_velocity(poses[segment], own[segment], place), 2)
+        rates = _assembled(tree, segment, q, lambda i: _column_rates(poses[i], links[i], own[i], place, linear))
+        if reference == "local":  # The frame's axes turn.
+            rates -= jnp.cross(angular, columns.reshape(-1, 3)).reshape(-1, 6)
+        if reference == "world":  # The point's lever about the world's origin grows.
+            rates = rates.at[:, :3].add(jnp.cross(linear, columns[:, 3:]))
+        return folded(robot, _in_reference(rates, origin, pose, reference)).T
+
+    return for_frames(of, frame, (6, robot.nv), q.dtype)
