@@ -11,6 +11,7 @@ import public_calls
 import pytest
 import torch
 from compiler.functions import FUNCTIONS, arguments
+from compiler.table_functions import TABLE_FUNCTIONS
 from torch.autograd import gradcheck, gradgradcheck
 
 import jrbd
@@ -160,9 +161,9 @@ def test_capture_has_autograd():
     assert_same(torch.vmap(captured)(*(x[None] for x in args))[0], captured(*args))
 
 
-@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"gradients"}))
+@pytest.mark.parametrize("name", sorted((FUNCTIONS | TABLE_FUNCTIONS).keys() - {"gradients"}))
 def test_exported_source_has_every_kind_of_node(name):
-    f, args = FUNCTIONS[name], arguments(7)
+    f, args = (FUNCTIONS | TABLE_FUNCTIONS)[name], arguments(7)
     exported = jrbd.export(f, *(x[0] for x in args), target="torch")
     assert_same(exported(*map(torch.from_numpy, args)), jax.vmap(f)(*args), 1e-11)
 

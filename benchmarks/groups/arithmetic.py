@@ -10,7 +10,8 @@ from benchmarks.groups.dynamics import gradient
 from benchmarks.harness.libraries import batched
 from benchmarks.harness.tables import Table, figure
 from benchmarks.harness.timing import Call, best_times
-from jrbd._compiler.contract import contracted
+from jrbd._compiler.graph.contract import contracted
+from jrbd._compiler.graph.nodes import nodes_of
 from jrbd._compiler.scalarize import scalarize
 
 # The function, how many of `q`, `v` and `tau` it takes, and the batch.
@@ -32,11 +33,11 @@ def operations(function, shared=0):
     """Those of a scalar graph, less what depends on its first `shared` operands alone."""
     total, varies = 0, []
     for kind, _, args, param in contracted(function).nodes:
-        varies.append(param[0] >= shared if kind == "input" else any(varies[handle >> 1] for handle in args))
+        varies.append(param[0] >= shared if kind == "input" else any(varies[i] for i in nodes_of(args)))
         if not varies[-1] or kind in ("input", "pick"):
             continue
         if kind == "loop":
-            total += param.length * operations(param.body)
+            total += (param.length or 1) * operations(param.body)
         else:
             total += math.prod(param) if kind == "matmul" else 1
     return total

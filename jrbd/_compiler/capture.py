@@ -14,7 +14,7 @@ from jrbd._compiler.cpu.builtin import builtin
 from jrbd._compiler.cpu.launch import Launch, program_call
 from jrbd._compiler.cpu.patterns import pattern_of
 from jrbd._compiler.devices import check_not_forked
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 from jrbd._compiler.signature import Signature
 from jrbd._errors import Error
 

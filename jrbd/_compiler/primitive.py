@@ -18,7 +18,7 @@ from jrbd._compiler.batch import common_batch, run_on_xla, sum_batch
 from jrbd._compiler.cpu.lowering import run_on_cpu
 from jrbd._compiler.gpu import mosaic
 from jrbd._compiler.gpu.lowering import run_on_gpu
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 from jrbd._compiler.program import Program, put, take
 from jrbd._errors import FallbackWarning
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jrbd._arrays import usual_promotion
 from jrbd._compiler import unstable
-from jrbd._compiler.graph import Function
+from jrbd._compiler.graph.nodes import Function
 from jrbd._compiler.scalarize import scalarize
 
 Indices = tuple[int, ...]

@@ -24,7 +24,7 @@ from jrbd._compiler.cpu.builtin import Watch, builtin
 from jrbd._compiler.cpu.launch import Launch, ProgramCall, Shape, is_dense, program_call
 from jrbd._compiler.cpu.patterns import pattern_of
 from jrbd._compiler.devices import on_cpu
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 from jrbd._errors import Error
 
 Args = tuple[Any, ...]

@@ -147,6 +147,17 @@ def mosaic_capability() -> tuple[int, int]:
     return importlib.import_module("jax.experimental.mosaic.gpu.utils")._infer_arch()
 
 
+def mosaic_gather(memory: Any, rows: Any, is_signed: bool | None) -> Any:
+    """Inside Mosaic's lowering: `memory[rows[i]]` for each thread `i`, or `memory[rows[i], i]` if it has two axes."""
+    arith, memref = (importlib.import_module(f"jaxlib.mlir.dialects.{name}") for name in ("arith", "memref"))
+    kind = mlir.ir.MemRefType(memory.type)
+
+    def load(row: Any, thread: Sequence[Any]) -> Any:
+        return memref.load(memory, [arith.index_cast(mlir.ir.IndexType.get(), row), *thread][: kind.rank])
+
+    return rows.foreach(load, create_array=True, is_signed=is_signed)
+
+
 class Site:
     """One use of a primitive, while it is lowered. Its methods lower a traceable function of the operands there."""
 

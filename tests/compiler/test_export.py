@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.special
 from functions import FUNCTIONS, arguments, guarded_loop
+from table_functions import TABLE_FUNCTIONS
 
 import jrbd
 
@@ -31,7 +32,7 @@ def swaps(x, A, i):
     return jax.lax.while_loop(lambda c: c[5] < i, step, (x[0], x[1], x[2], 1.0, 0.0, -i))
 
 
-CASES = FUNCTIONS | {"swaps": swaps, "guarded": lambda x, A, i: guarded_loop(x)}
+CASES = FUNCTIONS | TABLE_FUNCTIONS | {"swaps": swaps, "guarded": lambda x, A, i: guarded_loop(x)}
 
 
 @pytest.mark.filterwarnings("error")

@@ -12,7 +12,7 @@ from checks import assert_close
 
 import jrbd
 from jrbd._compiler.cpu import handler
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 from jrbd._compiler.rules import RULES
 
 P, X = np.array([0.3, -0.7, 0.9]), np.random.default_rng(0).normal(size=(6, 5, 3))

@@ -7,10 +7,13 @@ import pytest
 from functions import FUNCTIONS, arguments, guarded_loop
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from table_functions import TABLE_FUNCTIONS
 
 import jrbd
 from jrbd._compiler.cpu import engine, kernel, target
 from jrbd._compiler.scalarize import scalarize
+
+CASES = FUNCTIONS | TABLE_FUNCTIONS
 
 
 def assert_same(actual, expected, tolerance):
@@ -20,18 +23,18 @@ def assert_same(actual, expected, tolerance):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", CASES)
 def test_rules_match_xla(name, dtype):
-    f, args = FUNCTIONS[name], arguments(19, dtype)
+    f, args = CASES[name], arguments(19, dtype)
     with jax.enable_x64(dtype == np.float64):
         batch = jax.jit(jax.vmap(jrbd.fuse(f)))(*args)
         assert_same(batch, jax.jit(jax.vmap(f))(*args), 1e-11 if dtype == np.float64 else 2e-3)
         assert_same(jrbd.fuse(f)(*(x[17] for x in args)), jax.tree.map(lambda y: y[17], batch), 0)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", CASES)
 def test_shared_operands_give_the_same_bits(name):
-    f, (x, A, i) = jrbd.fuse(FUNCTIONS[name]), arguments(5)
+    f, (x, A, i) = jrbd.fuse(CASES[name]), arguments(5)
     shared = jax.vmap(f, (0, None, None))(x, A[0], i[0])
     assert_same(shared, jax.vmap(f)(x, A[[0] * 5], i[[0] * 5]), 0)
 

@@ -12,7 +12,7 @@ from jax import lax
 
 import jrbd
 from benchmarks.gpu.functions import FUNCTIONS
-from jrbd._compiler.graph import MATH
+from jrbd._compiler.graph.nodes import MATH
 
 PROBLEMS = 131
 """One whole block, and a little of another."""
@@ -58,13 +58,28 @@ def loops_in_the_kernel(x, y, i):
     return *halvings, nested, counted, lax.scan(stage, y, jnp.linspace(-y, 1, 30))[0]
 
 
-def loops_around_kernels(x, y, i):
+def _stacks(y, i, squash):
     def step(carry, t):
-        z = functools.reduce(lambda z, _: z * 0.9 + t, range(40), carry[0])
+        z = functools.reduce(lambda z, _: z * 0.9 + t, range(90), squash(carry[0]))
         return (z, carry[1] + i), (-z, z > y, carry[1])
 
+    return lax.scan(step, (y, i), jnp.linspace(-y, 1, 12), reverse=True)
+
+
+def tables_in_the_kernel(x, y, i):
+    carries, (zs, flags, _) = _stacks(y, i, jnp.sin)
+    constants = jnp.asarray(np.random.default_rng(0).normal(size=(9, 40)), y.dtype)
+    costly = lax.cond(y > 2, lambda: functools.reduce(lambda z, _: z / y - 1, range(60), y), lambda: -y)
+    return carries, zs, zs[i], flags[i], constants[i, 3 * i], jnp.linspace(y, 1, 7)[i], costly
+
+
+def scatter(x, y, i):
+    return jnp.zeros(20, y.dtype).at[jnp.stack([i, 2 * i, i])].add(jnp.stack([y, y * y, 1 + y])) * y
+
+
+def loops_around_kernels(x, y, i):
     shrunk = lax.while_loop(lambda c: c[0] > 0.3, lambda c: (jnp.log1p(c[0]) * 0.8, c[1] + 1), (abs(y), i))
-    return lax.scan(step, (y, i), jnp.linspace(-y, 1, 30)), shrunk
+    return _stacks(y, i, jnp.arcsinh), shrunk
 
 
 def product(x, y, i):
@@ -77,7 +92,10 @@ def product(x, y, i):
 
 NODES = {
     f.__name__: f
-    for f in (arithmetic, elementary, logic_and_integers, loops_in_the_kernel, loops_around_kernels, product)
+    for f in (
+        *(arithmetic, elementary, logic_and_integers, loops_in_the_kernel, tables_in_the_kernel),
+        *(scatter, loops_around_kernels, product),
+    )
 }
 """Between them, these have every kind of node."""
 
@@ -125,6 +143,10 @@ def smooth(w, x):
     return jnp.sin(w * x) * (w @ x)
 
 
+def look_up(table, x):
+    return table[(100 * x).astype(int)] @ x
+
+
 def each(f):
     return jax.vmap(f, (None, 0))
 
@@ -138,6 +160,7 @@ BATCHES = {
     "grid": lambda fuse: jax.grad(lambda w: jax.vmap(each(fuse(smooth)), (0, None))(w, X[:45]).sum())(X[:3]),
     "constant sums": lambda fuse: jax.grad(lambda w: each(fuse(lambda w, x: 2 * w[0] - w[2] * x))(w, X).sum())(W),
     "wide": lambda fuse: jax.vmap(fuse(lambda x: (x[0, ::3] * x[4, 1], -x.T, jnp.eye(4) * (x[0, 0] + 1), x[:0])))(WIDE),
+    "look-up": lambda fuse: jax.value_and_grad(lambda w: each(fuse(look_up))(w, X).sum())(np.tile(W, 100)),
     "booleans": lambda fuse: each(fuse(lambda a, b: (a ^ b, ~jnp.tile(a & b, 4))))(W > 0, X > 0),
 }
 """Ways to batch a function. Each takes `jrbd.fuse`, or else `jax.jit`."""

@@ -12,7 +12,7 @@ from jrbd._compiler import primitive, unstable
 from jrbd._compiler.gpu import mosaic
 from jrbd._compiler.gpu.operations import prepared
 from jrbd._compiler.gpu.schedule import scheduled
-from jrbd._compiler.graph import KINDS, MATH
+from jrbd._compiler.graph.nodes import KINDS, MATH
 from jrbd._compiler.scalarize import scalarize
 
 

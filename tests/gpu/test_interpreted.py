@@ -30,7 +30,14 @@ def launches(monkeypatch):
         return kernel(body, interpret=params.InterpretGPUParams(), **options)
 
     monkeypatch.setattr(pallas, "kernel", interpreted_kernel)
+    monkeypatch.setattr(mosaic, "gathered", _gathered)
     return launches
+
+
+def _gathered(ref, rows):
+    """The interpreter cannot run Mosaic's own code."""
+    table = ref[...]
+    return table[rows] if table.ndim == 1 else jnp.take_along_axis(table, rows[None], 0)[0]
 
 
 def _evaluate(closed, *operands):
@@ -65,7 +72,7 @@ def test_nodes(name, dtype, launches):
     f, arguments = jax.vmap(jrbd.fuse(NODES[name])), numbers(dtype)
     with jax.enable_x64(dtype == np.float64):
         assert_same(interpreted(f, *arguments), f(*arguments), dtype)
-    assert (len(launches) > 1) == (name in ("loops_around_kernels", "product"))
+    assert (len(launches) > 1) == (name in ("scatter", "loops_around_kernels", "product"))
 
 
 @pytest.mark.parametrize(

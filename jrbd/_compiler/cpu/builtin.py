@@ -14,7 +14,7 @@ from jrbd._compiler.cpu import cpython, handler, runner, target
 from jrbd._compiler.cpu.ir import SCALARS, Code, Module
 from jrbd._compiler.cpu.launch import Launch, Shape
 from jrbd._compiler.cpu.patterns import Arguments, Array, Fields, Items, Number, Pattern, Same
-from jrbd._compiler.graph import FLOATS, Unsupported
+from jrbd._compiler.graph.nodes import FLOATS, Unsupported
 
 _EQUAL = 2  # Python's `Py_EQ`.
 _MOST_CONVERTED_BYTES = 32 * 1024  # They are on the stack, of which some systems give a thread only 512 KB.

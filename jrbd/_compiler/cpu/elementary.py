@@ -11,7 +11,7 @@ from typing import Any
 
 from jrbd._compiler.cpu.ir import SCALARS, Code, Module, literal, suffix, vector
 from jrbd._compiler.cpu.plan import Math
-from jrbd._compiler.graph import F32, I32, I64, SIZES
+from jrbd._compiler.graph.nodes import F32, I32, I64, SIZES
 
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
 _LOG_TWO = Fraction("0.69314718055994530941723212145817656807550013436025525412068")

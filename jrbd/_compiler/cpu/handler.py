@@ -14,7 +14,7 @@ import jax
 
 from jrbd._compiler.cpu.ir import Code, Module
 from jrbd._compiler.cpu.plan import ALIGNMENT
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 
 ENTRY = "handler"
 _STACK_BYTES = 32 * 1024  # Some systems give a thread only 512 KB.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jrbd._compiler.cpu.target import Target
-from jrbd._compiler.graph import BOOL, F32, F64, FLOATS, I32, I64
+from jrbd._compiler.graph.nodes import BOOL, F32, F64, FLOATS, I32, I64
 
 SCALARS = {F32: "float", F64: "double", I32: "i32", I64: "i64", BOOL: "i1"}
 STORED = SCALARS | {BOOL: "i8"}

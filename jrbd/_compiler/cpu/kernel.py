@@ -5,29 +5,51 @@ chunks, and for each operand two numbers, `inner` and `extent`. Problem `i` read
 repeated operand. Then come the operands, and the outputs. A summed output has one row for each chunk.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from jrbd._compiler.cpu import handler, tiles
+from jrbd._compiler.cpu import handler, memory, tiles
+from jrbd._compiler.cpu.block import Block, prepared
 from jrbd._compiler.cpu.ir import Code, Module
-from jrbd._compiler.cpu.plan import Block, Math, Place, Product, Repeat, Scratch, Segment, Step, prepared
+from jrbd._compiler.cpu.plan import Count, Math, Move, Place, Product, Repeat, ScatterAdd, Scratch, Segment, Step
 from jrbd._compiler.cpu.steps import CONTEXT, write_steps
 from jrbd._compiler.cpu.target import Target
-from jrbd._compiler.graph import F32, FLOATS, SIZES, ZERO, Function
+from jrbd._compiler.graph.nodes import (
+    F32,
+    FLOATS,
+    SIZES,
+    ZERO,
+    Function,
+    Node,
+    Table,
+    all_nodes,
+    entry_type,
+    node_of,
+    nodes_of,
+    table_in,
+)
+from jrbd._compiler.graph.uniform import uniform_nodes
 
 Mode = Literal["each", "shared", "repeated", "summed"]
 """Whether a buffer has a row for each problem, one for all, one for several, or the sum of the problems' rows."""
 
 # In bytes. The processor keeps up with shorter rows by itself, and longer ones push the scratch out of its cache.
 _PREFETCHED_ROWS = range(256, 2048)
+_GUESSED_REPEATS = 10
 
 
 class Buffer(NamedTuple):
     type: str
     size: int
     mode: Mode
+
+    @property
+    def bytes(self) -> int:
+        """Of one row."""
+        return self.size * SIZES[self.type]
 
 
 class Kernel(NamedTuple):
@@ -46,14 +68,16 @@ def _operations(steps: Sequence[Step]) -> int:
             total += 5 * step.count
         elif isinstance(step, Product):
             total += math.prod(step.shape)
-        elif isinstance(step, Repeat):
-            total += (step.length or 10) * _operations(step.steps)
+        elif isinstance(step, ScatterAdd):
+            total += step.table.size + 4 * step.count * step.target.lanes
+        elif isinstance(step, Count | Repeat):
+            total += (step.length if isinstance(step, Count) else _GUESSED_REPEATS) * _operations(step.steps)
     return total
 
 
 def _write_prefetching(code: Code, steps: Sequence[Step], buffers: Sequence[Buffer], ins: int, lanes: int) -> None:
     """Writes a tile's steps. Between them it asks for the rows that it will write, and that the next tile reads."""
-    sizes = {k: x.size * SIZES[x.type] for k, x in enumerate(buffers) if x.mode == "each"}
+    sizes = {k: x.bytes for k, x in enumerate(buffers) if x.mode == "each"}
     rows = {k: size for k, size in sizes.items() if size in _PREFETCHED_ROWS}
     done = [0, *itertools.accumulate(_operations([step]) + 1 for step in steps)]
     for step, share in zip(steps, itertools.pairwise(done)):
@@ -64,16 +88,24 @@ def _write_prefetching(code: Code, steps: Sequence[Step], buffers: Sequence[Buff
         write_steps(code, [step])
 
 
+def _input_homes(nodes: Sequence[Node], operands: Sequence[Place]) -> dict[int, Place]:
+    inputs = {i: (entry_type(t), *param) for i, (kind, t, _, param) in enumerate(nodes) if kind == "input"}
+    return {i: operands[k].entry(t, element or 0) for i, (t, k, element) in inputs.items()}
+
+
 def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Target) -> Kernel:
     """Scalar code for one problem, which reads and writes the buffers in place. It takes no header."""
     (nodes, outputs), module, scratch = prepared(function, target), Module(target), Scratch(target)
-    homes = {i: Place(p[1] * SIZES[t], 1, p[0]) for i, (kind, t, _, p) in enumerate(nodes) if kind == "input"}
-    block = Block(scratch, nodes, range(len(nodes)), homes, 1)
+    homes = _input_homes(nodes, [Place(0, 1, k) for k in range(len(ins))])
+    block = Block(scratch, nodes, range(len(nodes)), homes, [True] * len(nodes), 1)
     with module.function(CONTEXT) as code:
         for k, (out, output) in enumerate(zip(outs, outputs), len(ins)):
+            if table := table_in(nodes, output):
+                block.steps.append(Move(table, homes[node_of(output[0])], Place(0, 1, k)))
+                continue
             is_cleared = output.count(ZERO) > 16
             if is_cleared:
-                code.clear(code.buffer(k), out.size * SIZES[out.type])
+                code.clear(code.buffer(k), out.bytes)
             handles = {j * SIZES[out.type]: h for j, h in enumerate(output) if h != ZERO or not is_cleared}
             block.write_output(handles, out.type, k)
         steps = block.finish()
@@ -82,64 +114,125 @@ def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buff
     return Kernel(str(module), 1, _operations(steps))
 
 
+def _rows(code: Code, buffer: int, x: Buffer, lanes: int) -> tiles.Rows:
+    """The rows that a tile has in a buffer. Spare lanes of the last tile repeat its last problem."""
+    indices = [code.op(f"add i64 %first, {code.minimum(lane, '%last')}") for lane in range(lanes)]
+    if x.mode == "repeated":
+        inner, extent = (code.entry(code.buffer(0), 1 + 2 * buffer + j) for j in range(2))
+        indices = [code.op(f"urem i64 {code.op(f'udiv i64 {i}, {inner}')}, {extent}") for i in indices]
+    return tiles.Rows(code, x.type, x.size, buffer, indices)
+
+
+class _Output:
+    """Takes one output from a tile's scratch memory to its buffer."""
+
+    def __init__(self, block: Block, handles: Sequence[int], spec: Buffer, buffer: int) -> None:
+        self.spec, self.buffer, self.lanes = spec, buffer, block.lanes
+        self.table = block.table_of(handles[0]) if table_in(block.nodes, handles) else None
+        self.offsets = [] if self.table else [block.place_of(handle, spec.type).offset for handle in handles]
+        self.zero = self.offsets[handles.index(ZERO)] if ZERO in handles else None
+        self.sums = block.scratch.take(spec.bytes * self.lanes) if spec.mode == "summed" else None
+
+    def begin_chunk(self, code: Code) -> None:
+        if self.sums is not None:
+            code.clear(code.at("%s", self.sums), self.spec.bytes * self.lanes)
+
+    def end_tile(self, code: Code) -> None:
+        t, size, _ = self.spec
+        if self.sums is not None:
+            source = functools.partial(self._slot, code)
+            tiles.accumulate(code, t, self.lanes, size, source, self.sums, code.op("add i64 %last, 1"))
+        elif self.table:
+            _rows(code, self.buffer, self.spec, self.lanes).write_table(memory.address(code, self.table))
+        else:
+            _rows(code, self.buffer, self.spec, self.lanes).write(self.offsets, self.zero)
+
+    def _slot(self, code: Code, element: str) -> str:
+        if self.table:
+            return code.at(memory.address(code, self.table), element, SIZES[self.spec.type] * self.lanes)
+        return code.at("%s", code.entry(code.module.table(self.offsets), element))
+
+    def end_chunk(self, code: Code) -> None:
+        if self.sums is not None:
+            row = code.at(code.buffer(self.buffer), "%chunk", self.spec.bytes)
+            tiles.write_sums(code, self.spec.type, self.lanes, self.spec.size, self.sums, row)
+
+
+class _ScatteredSum:
+    """A summed output that is a `scatter_add`. Its terms go straight to the chunk's row, and no lane has the table."""
+
+    def __init__(self, block: Block, handles: Sequence[int], spec: Buffer, buffer: int) -> None:
+        self.spec, self.buffer = spec, buffer
+        places, terms = block.nodes[node_of(handles[0])][2]
+        self.count = block.nodes[node_of(places)][1].size
+        self.places, self.terms = block.table_of(places), block.table_of(terms)
+
+    def _row(self, code: Code) -> str:
+        return code.at(code.buffer(self.buffer), "%chunk", self.spec.bytes)
+
+    def begin_chunk(self, code: Code) -> None:
+        code.clear(self._row(code), self.spec.bytes)
+
+    def end_tile(self, code: Code) -> None:
+        valid = code.op("add i64 %last, 1")
+        memory.add_over_lanes(code, self.spec.type, self.count, self.places, self.terms, self._row(code), valid)
+
+    def end_chunk(self, code: Code) -> None:
+        """The row is already whole."""
+
+
+def _lanes(nodes: Sequence[Node], target: Target) -> int:
+    """As many as one register holds of the widest float."""
+    floats = {entry_type(t) for _, t, _, _ in all_nodes(nodes)}.intersection(FLOATS) or {F32}
+    return target.vector_bytes // max(SIZES[t] for t in floats)
+
+
 def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Target) -> Kernel:
     """Vector code with one problem in each lane. What depends on shared operands alone is computed once a worker."""
-    (nodes, outputs), module, scratch = prepared(function, target), Module(target), Scratch(target)
-    floats = {t for _, t, _, _ in nodes if t in FLOATS} or {F32}
-    lanes = target.vector_bytes // max(SIZES[t] for t in floats)
-    regions = {k: scratch.region([x.type] * x.size, lanes) for k, x in enumerate(ins) if x.mode != "shared"}
-    homes, varies = {}, [False] * len(nodes)
-    for i, (kind, t, args, param) in enumerate(nodes):
-        if kind == "input":
-            k, j = param
-            varies[i] = k in regions
-            homes[i] = regions[k][2][j] if varies[i] else Place(j * SIZES[t], 1, 1 + k)
-        else:
-            varies[i] = any([varies[h >> 1] for h in args])
+    (nodes, results), module, scratch = prepared(function, target), Module(target), Scratch(target)
+    lanes = _lanes(nodes, target)
+    tiled = {k: scratch.table(Table(x.type, x.size), lanes) for k, x in enumerate(ins) if x.mode != "shared"}
+    homes = _input_homes(nodes, [tiled.get(k, Place(0, 1, 1 + k)) for k in range(len(ins))])
+    uniform = uniform_nodes(nodes, lambda k, _: k not in tiled)
 
-    needed = {h >> 1 for i, node in enumerate(nodes) if varies[i] for h in node[2]}
-    needed.update(h >> 1 for output in outputs for h in output)
-    once = Block(scratch, nodes, [i for i in range(len(nodes)) if not varies[i]], homes, 1).finish(needed)
-    block = Block(scratch, nodes, [i for i in range(len(nodes)) if varies[i]], homes, lanes)
-    tables = [[block.place_of(handle, out.type).offset for handle in output] for out, output in zip(outs, outputs)]
+    is_scattered = [
+        out.mode == "summed" and nodes[node_of(result[0])][0] == "scatter_add" for out, result in zip(outs, results)
+    ]
+    read = {j for i, node in enumerate(nodes) if not uniform[i] for j in nodes_of(node[2])}
+    read.update(j for result, is_terms in zip(results, is_scattered) if not is_terms for j in nodes_of(result))
+    unread = {node_of(result[0]) for result, is_terms in zip(results, is_scattered) if is_terms} - read
+    once = Block(scratch, nodes, [i for i in range(len(nodes)) if uniform[i]], homes, uniform, 1).finish(read)
+    order = [i for i in range(len(nodes)) if not uniform[i] and i not in unread]
+    block = Block(scratch, nodes, order, homes, uniform, lanes)
+    outputs = [
+        (_ScatteredSum if is_terms else _Output)(block, result, out, buffer)
+        for buffer, (result, out, is_terms) in enumerate(zip(results, outs, is_scattered), 1 + len(ins))
+    ]
     steps = block.finish()
-    sums = {k: scratch.take(x.size * lanes * SIZES[x.type]) for k, x in enumerate(outs) if x.mode == "summed"}
 
-    def rows(code: Code, buffer: int, x: Buffer) -> tiles.Rows:
-        # Spare lanes of the last tile repeat its last problem.
-        indices = [code.op(f"add i64 %first, {code.minimum(lane, '%last')}") for lane in range(lanes)]
-        if x.mode == "repeated":
-            inner, extent = (code.entry(code.buffer(0), 1 + 2 * buffer + j) for j in range(2))
-            indices = [code.op(f"urem i64 {code.op(f'udiv i64 {i}, {inner}')}, {extent}") for i in indices]
-        return tiles.Rows(code, x.type, x.size, buffer, indices)
-
-    with module.function(f"{CONTEXT}, i64 %first, i64 %last") as tile:
-        for k, (start, _, _) in regions.items():
-            rows(tile, 1 + k, ins[k]).read(start)
+    with module.function(f"{CONTEXT}, i64 %chunk, i64 %first, i64 %last") as tile:
+        for k, place in tiled.items():
+            _rows(tile, 1 + k, ins[k], lanes).read(place.offset)
         _write_prefetching(tile, steps, [*ins, *outs], len(ins), lanes)
-        for k, (out, output, offsets) in enumerate(zip(outs, outputs, tables)):
-            if k in sums:
-                tiles.accumulate(tile, out.type, lanes, offsets, sums[k], tile.op("add i64 %last, 1"))
-            else:
-                rows(tile, 1 + len(ins) + k, out).write(
-                    offsets, offsets[output.index(ZERO)] if ZERO in output else None
-                )
-
+        for output in outputs:
+            output.end_tile(tile)
     with module.function(CONTEXT) as setup:
         write_steps(setup, once)
-    with module.function(f"{CONTEXT}, i64 %chunk") as code:
-        count, length = (code.entry(code.buffer(0), j) for j in range(2))
-        start = code.op(f"mul i64 %chunk, {length}")
-        end = code.minimum(code.op(f"add i64 {start}, {length}"), count)
-        for k, offset in sums.items():
-            code.clear(code.at("%s", offset), outs[k].size * lanes * SIZES[outs[k].type])
-        with code.loop(end, lanes, start) as first:
-            last = code.op(f"sub i64 {code.op(f'sub i64 {end}, {first}')}, 1")
-            code.do(f"call void {tile.name}({CONTEXT}, i64 {first}, i64 {last})")
-        for k, offset in sums.items():
-            t, size, _ = outs[k]
-            row = code.at(code.buffer(1 + len(ins) + k), "%chunk", size * SIZES[t])
-            tiles.write_sums(code, t, lanes, size, offset, row)
-    handler.define_batch(module, setup.name, code.name, 1 + len(ins), len(outs), scratch.size)
-    moves = sum(x.size for x in (*ins, *outs) if x.mode != "shared")
-    return Kernel(str(module), lanes, _operations(steps) + 4 * moves)
+    with module.function(f"{CONTEXT}, i64 %chunk") as chunk:
+        _write_chunk(chunk, tile.name, lanes, outputs)
+    handler.define_batch(module, setup.name, chunk.name, 1 + len(ins), len(outs), scratch.size)
+    moved = [x for x in ins if x.mode != "shared"] + [x for x, is_terms in zip(outs, is_scattered) if not is_terms]
+    return Kernel(str(module), lanes, _operations(steps) + 4 * sum(x.size for x in moved))
+
+
+def _write_chunk(code: Code, tile: str, lanes: int, outputs: Sequence[_Output | _ScatteredSum]) -> None:
+    count, length = (code.entry(code.buffer(0), j) for j in range(2))
+    start = code.op(f"mul i64 %chunk, {length}")
+    end = code.minimum(code.op(f"add i64 {start}, {length}"), count)
+    for output in outputs:
+        output.begin_chunk(code)
+    with code.loop(end, lanes, start) as first:
+        last = code.op(f"sub i64 {code.op(f'sub i64 {end}, {first}')}, 1")
+        code.do(f"call void {tile}({CONTEXT}, i64 %chunk, i64 {first}, i64 {last})")
+    for output in outputs:
+        output.end_chunk(code)

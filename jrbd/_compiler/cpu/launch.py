@@ -10,7 +10,7 @@ from jrbd._compiler import unstable
 from jrbd._compiler.batch import common_batch
 from jrbd._compiler.cpu import engine, runner
 from jrbd._compiler.cpu.lowering import compiled, header_of, rows_of
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 from jrbd._compiler.program import Program
 
 Shape = tuple[int, ...]

@@ -18,7 +18,7 @@ from jrbd._compiler.cpu import engine, target
 from jrbd._compiler.cpu.cache import cached
 from jrbd._compiler.cpu.handler import api_version
 from jrbd._compiler.cpu.kernel import Buffer, Kernel, Mode, batch_kernel, single_kernel
-from jrbd._compiler.graph import Function, Unsupported
+from jrbd._compiler.graph.nodes import Function, Unsupported
 from jrbd._compiler.program import Program
 
 # A chunk is some tens of microseconds of work, which pays for waking a thread.
@@ -94,14 +94,18 @@ def rows_of(own: tuple[int, ...], batch: tuple[int, ...]) -> Rows:
     return Rows(filled, "each" if filled == batch else "repeated", math.prod(batch[end:]), math.prod(batch[first:end]))
 
 
-def header_of(kernel: Compiled, count: int, rows: Sequence[Rows], is_summed: bool = False) -> np.ndarray:
-    """A batch kernel's first operand. `rows` are those of all the program's operands."""
+def header_of(kernel: Compiled, count: int, rows: Sequence[Rows], summed: int = 0) -> np.ndarray:
+    """A batch kernel's first operand. `rows` are those of all the program's operands.
+
+    `summed` is how many numbers the kernel sums over the batch.
+    """
     if count >= 2**31:
         raise Unsupported(f"its batch has {count:,} problems")
     # The chunks depend on the batch's size alone, so that sums do not depend on the number of threads.
     tiles = max(_CHUNK_OPERATIONS // (kernel.operations + 1), 1)
-    if is_summed:
-        tiles = max(tiles, 8, count // (kernel.lanes * _SUMMED_CHUNKS))
+    if summed:
+        # Each chunk has a row of sums to clear and to add up, which must not cost more than its work.
+        tiles = max(tiles, 8, count // (kernel.lanes * _SUMMED_CHUNKS), 4 * summed // (kernel.operations + 1))
     length = tiles * kernel.lanes
     strides = [n for k in kernel.operands for n in (rows[k].inner, rows[k].extent)]
     return np.array([count, length, -(-count // length), *strides], np.int32)
@@ -117,7 +121,7 @@ def run_on_cpu(*xs: Any, program: Program, rank: int, summed: Sequence[bool]) ->
     kernel = compiled(program, None if count == 1 else tuple(row.mode for row in rows), tuple(summed))
     operands, chunks = [jnp.broadcast_to(xs[k], rows[k].batch + xs[k].shape[rank:]) for k in kernel.operands], 1
     if count > 1:
-        header = header_of(kernel, count, rows, any(summed))
+        header = header_of(kernel, count, rows, sum(out.size for out, flag in zip(program.outs, summed) if flag))
         operands, chunks = [header, *operands], int(header[2])
     outs = [((chunks,) if summed[k] else batch, program.outs[k]) for k in kernel.outputs]
     specs = [jax.ShapeDtypeStruct(shape + out.shape, out.dtype) for shape, out in outs]

@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 
 
 class Same(NamedTuple):

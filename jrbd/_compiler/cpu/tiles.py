@@ -1,9 +1,9 @@
 """Moves a tile of problems between the buffers, where each has a row, and scratch memory, where each has a lane."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, indices, suffix, vector
-from jrbd._compiler.graph import FLOATS, SIZES
+from jrbd._compiler.graph.nodes import FLOATS, SIZES
 
 _CACHE_LINE = 64
 
@@ -57,6 +57,21 @@ class Rows:
             for j, value in enumerate(_transposed(code, self.v, block)[: self.width]):
                 code.store(self.v, value, first, j * slot, min(slot, 64))
 
+    def write_table(self, table: str) -> None:
+        """Fills the rows from consecutive slots at this address."""
+        code, slot = self.code, SIZES[self.t] * self.lanes
+        with code.loop(self.size, self.lanes) as column:
+            column = code.minimum(column, self.size - self.width)
+            first = code.at(table, column, slot)
+            self._store_block([code.load(self.v, first, j * slot, min(slot, 64)) for j in range(self.width)], column)
+
+    def _store_rows(self, values: Sequence[str], column: str) -> None:
+        for start, value in zip(self.starts, values):
+            self._store(value, self.code.at(start, column, SIZES[self.t]))
+
+    def _store_block(self, slots: list[str], column: str) -> None:
+        self._store_rows(_transposed(self.code, self.v, slots + ["poison"] * (self.lanes - self.width)), column)
+
     def write(self, offsets: Sequence[int], zero: int | None) -> None:
         """Fills the rows from the slots at these offsets, of which the one at `zero` holds zero."""
         code, width, align = self.code, self.width, min(SIZES[self.t] * self.lanes, 64)
@@ -65,19 +80,15 @@ class Rows:
         blocks = [[-1] * width if set(block) == {zero} else block for block in blocks]
         table = code.module.table([offset for block in blocks for offset in block])
 
-        def store(values: Sequence[str]) -> None:
-            for start, value in zip(self.starts, values):
-                self._store(value, code.at(start, column, SIZES[self.t]))
-
         with code.loop(self.size, self.lanes) as index:
             column, entries = code.minimum(index, self.size - width), code.at(table, index, 4)
             is_zero = code.op(f"icmp slt i64 {code.entry(entries, 0)}, 0") if [-1] * width in blocks else "false"
             if is_zero != "false":
                 with code.when(is_zero):
-                    store(["zeroinitializer"] * self.lanes)
+                    self._store_rows(["zeroinitializer"] * self.lanes, column)
             with code.when(code.op(f"xor i1 {is_zero}, 1")):
                 block = [code.load(self.v, "%s", code.entry(entries, j), align) for j in range(width)]
-                store(_transposed(code, self.v, block + ["poison"] * (self.lanes - width)))
+                self._store_block(block, column)
 
 
 def prefetch(code: Code, rows: str, begin: int, end: int, is_written: bool) -> None:
@@ -89,13 +100,13 @@ def prefetch(code: Code, rows: str, begin: int, end: int, is_written: bool) -> N
             code.call("void", "llvm.prefetch.p0", ("ptr", code.at(rows, offset)), *options)
 
 
-def accumulate(code: Code, t: str, lanes: int, offsets: Sequence[int], sums: int, valid: str) -> None:
-    """Adds the first `valid` lanes of the slots at these offsets to consecutive slots."""
-    v, table, slot = vector(SCALARS[t], lanes), code.module.table(offsets), SIZES[t] * lanes
+def accumulate(code: Code, t: str, lanes: int, size: int, source: Callable[[str], str], sums: int, valid: str) -> None:
+    """Adds the first `valid` lanes of `size` slots, whose addresses `source` gives, to consecutive slots."""
+    v, slot = vector(SCALARS[t], lanes), SIZES[t] * lanes
     limit = code.splat("i32", lanes, code.op(f"trunc i64 {valid} to i32"))
     mask = code.op(f"icmp slt {indices(range(lanes))}, {limit}")
-    with code.loop(len(offsets)) as j:
-        address, term = code.at(code.at("%s", sums), j, slot), code.load(v, "%s", code.entry(table, j))
+    with code.loop(size) as j:
+        address, term = code.at(code.at("%s", sums), j, slot), code.load(v, source(j))
         term = code.op(f"select <{lanes} x i1> {mask}, {v} {term}, {v} zeroinitializer")
         code.store(v, code.op(f"fadd {v} {code.load(v, address)}, {term}"), address)
 

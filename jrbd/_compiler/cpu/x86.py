@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jrbd._compiler.cpu.ir import Code
 from jrbd._compiler.cpu.plan import Segment
 from jrbd._compiler.cpu.registers import Instruction, Operation, allocated
-from jrbd._compiler.graph import F64, SIZES
+from jrbd._compiler.graph.nodes import F64, SIZES, handle_of, is_negated, negated, node_of, unsigned
 
 _POINTERS = 12
 _MINUS_ONE = -1  # The name of a constant that the graph may lack.
@@ -30,14 +30,17 @@ def _operations(segment: Segment) -> list[Operation]:
     operations = []
     for i in segment.order:
         kind, _, args, _ = segment.nodes[i]
+        result, operands, signs = handle_of(i), tuple(map(unsigned, args)), list(map(is_negated, args))
         if kind == "fma":
-            kind = f"f{'n' * ((args[0] ^ args[1]) & 1)}m{'sub' if args[2] & 1 else 'add'}"
+            kind = f"f{'n' * (signs[0] != signs[1])}m{'sub' if signs[2] else 'add'}"
+        elif kind == "add" and signs[0]:
+            kind, operands = "fmsub", (operands[0], _MINUS_ONE, operands[1])
         else:
-            assert not args[0] & 1 and (kind == "add" or not args[1] & 1), "the graph moves signs outwards"
-            kind = "sub" if args[1] & 1 else kind
-        operations.append((2 * i, kind, tuple([handle & ~1 for handle in args])))
-        if any(store.handle & 1 for store in segment.stores.get(i, ())):
-            operations.append((2 * i + 1, "mul", (2 * i, _MINUS_ONE)))
+            assert not signs[0] and (kind == "add" or not signs[1]), "the graph moves signs outwards"
+            kind = "sub" if signs[1] else kind
+        operations.append((result, kind, operands))
+        if i in segment.stores and any(is_negated(store.handle) for store in segment.stores[i]):
+            operations.append((negated(result), "mul", (result, _MINUS_ONE)))
     return operations
 
 
@@ -74,11 +77,11 @@ def write_segment(code: Code, segment: Segment) -> bool:
         places[store.handle].append(_Address(store.place.buffer, store.place.offset))
     stored = set(places)
     for value in dict.fromkeys(v for x in operations for v in x[2] if v not in computed):
-        if value == _MINUS_ONE or nodes[value >> 1][0] == "const":
+        if value == _MINUS_ONE or nodes[node_of(value)][0] == "const":
             places[value] = [_Address("constants", size * len(constants))]
-            constants.append(-1 if value == _MINUS_ONE else nodes[value >> 1][3])
+            constants.append(-1 if value == _MINUS_ONE else nodes[node_of(value)][3])
         else:
-            place = segment.homes[value >> 1]
+            place = segment.homes[node_of(value)]
             places[value] = [_Address(place.buffer, place.offset)]
             narrow.update([value] * (place.lanes < lanes))
     if len({address.base for addresses in places.values() for address in addresses}) >= _POINTERS:

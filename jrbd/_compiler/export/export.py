@@ -13,9 +13,10 @@ from jrbd._compiler import unstable
 from jrbd._compiler.export import running
 from jrbd._compiler.export.c import C
 from jrbd._compiler.export.language import Array, Language
-from jrbd._compiler.export.python import NumPy, Torch
+from jrbd._compiler.export.numpy_source import NumPy
+from jrbd._compiler.export.torch_source import Torch
 from jrbd._compiler.export.writer import written
-from jrbd._compiler.graph import Unsupported
+from jrbd._compiler.graph.nodes import Unsupported
 from jrbd._compiler.scalarize import scalarize
 from jrbd._compiler.signature import Signature, leaf_names
 from jrbd._errors import Error, unknown_name

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from jrbd._compiler.graph.nodes import Table
+
 LOOSE, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(6)
 INDENT = "    "
 _OPERATORS = {"mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
@@ -27,6 +29,16 @@ class Array(NamedTuple):
     name: str
     type: str
     shape: tuple[int, ...]
+
+
+class Factors(NamedTuple):
+    """The tables of an m × k and a k × n matrix."""
+
+    left: str
+    right: str
+    shape: tuple[int, int, int]
+    zeros: list[int]
+    """The constant zeros, counted through one table and then the other. Their products are zero even with NaN."""
 
 
 def infix(a: Term, operator: str, b: Term, binding: int) -> Term:
@@ -73,7 +85,7 @@ def described(title: str, arrays: Sequence[Array], labels: Sequence[str]) -> lis
 
 
 class Language(abc.ABC):
-    """An instance writes one function. Arrays are flat, row-major, and indexed with square brackets."""
+    """An instance writes one function. Arguments and results are flat, row-major, and indexed with square brackets."""
 
     end: ClassVar[str]
     """What ends a statement."""
@@ -105,19 +117,52 @@ class Language(abc.ABC):
         """A node with one result, or `sub`. The argument of `convert` is cheap to repeat."""
 
     @abc.abstractmethod
+    def operand_table(self, operand: str) -> str:
+        """A whole argument as a table."""
+
+    @abc.abstractmethod
+    def result_table(self, result: int, table: str, kind: Table) -> list[str]:
+        """Makes a table the whole of a result."""
+
+    @abc.abstractmethod
+    def constants(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+        """Declares a table of literals, once for the function."""
+
+    @abc.abstractmethod
     def table(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
-        """Declares an array of these values."""
+        """Declares a table of these values."""
 
     @abc.abstractmethod
-    def zeros(self, name: str, t: str, size: int) -> list[str]:
-        """Declares an array."""
+    def entry(self, t: str, table: str, index: Term) -> Term: ...
 
     @abc.abstractmethod
-    def product(self, name: str, t: str, left: str, right: str, shape: tuple[int, int, int]) -> list[str]:
-        """Declares the matrix product of two tables."""
+    def declare(self, name: str, kind: Table) -> list[str]:
+        """Makes room for a table that `copy` will fill."""
 
     @abc.abstractmethod
-    def count(self, index: str, length: int, body: Sequence[str]) -> list[str]: ...
+    def copy(self, name: str, source: str, kind: Table) -> list[str]: ...
+
+    @abc.abstractmethod
+    def begin_stack(self, name: str, kind: Table) -> list[str]:
+        """Declares a table that a loop fills row by row."""
+
+    @abc.abstractmethod
+    def add_row(self, name: str, step: str, row: str, kind: Table) -> list[str]:
+        """Puts the table `row`, which is of this kind, in a stack."""
+
+    @abc.abstractmethod
+    def end_stack(self, name: str, is_reversed: bool) -> list[str]: ...
+
+    @abc.abstractmethod
+    def scatter_add(self, name: str, kind: Table, places: str, terms: str, count: int) -> list[str]:
+        """Declares a table of zeros, with each of `count` terms added at its place."""
+
+    @abc.abstractmethod
+    def product(self, name: str, t: str, factors: Factors) -> list[str]:
+        """Declares the matrix product of two tables. Its entries are read with square brackets."""
+
+    @abc.abstractmethod
+    def count(self, index: str, length: int, body: Sequence[str], is_reversed: bool = False) -> list[str]: ...
 
     @abc.abstractmethod
     def repeat(self, flag: str, body: Sequence[str]) -> list[str]:

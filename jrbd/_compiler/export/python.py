@@ -1,4 +1,7 @@
-"""NumPy and PyTorch source. Each scalar of the graph is an array over the batch."""
+"""What NumPy and PyTorch source share.
+
+Each scalar of the graph is an array over the batch, and a table has one more axis, last.
+"""
 
 import abc
 import builtins
@@ -10,14 +13,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from jrbd._compiler.export import language
-from jrbd._compiler.export.language import ATOM, LOOSE, UNARY, Array, Language, Term, call, indented, listed
-from jrbd._compiler.graph import BOOL, F32, F64, FLOATS, I32, I64
+from jrbd._compiler.export.language import ATOM, LOOSE, UNARY, Array, Factors, Language, Term, call, indented, listed
+from jrbd._compiler.graph.nodes import BOOL, FLOATS, Table
 
-_OWN_NAMES = re.compile(r"([tsinb]|out|left|right|product|step|[xy]s\d+_)\d+")
+_OWN_NAMES = re.compile(r"([tsinb]|out|left|right|product|step|table|constants|(row|stack|carry|spare)\d+_)\d+")
 _BODY_WORDS = "batch batches range np torch"
 
 
-class _Python(Language):
+class Python(Language):
     end = ""
     module: ClassVar[str]
     opening: ClassVar[list[str]]
@@ -28,6 +31,12 @@ class _Python(Language):
     """The functions whose names differ from the graph's."""
     helpers: ClassVar[dict[str, str]]
     """Local functions, of which the source defines those that it calls."""
+    unbound: ClassVar[str] = ""
+    """What makes an argument quick to read entry by entry."""
+
+    def __init__(self) -> None:
+        self._operand_tables: set[str] = set()
+        self._whole_results: set[int] = set()
 
     def _words(self) -> set[str]:
         """The builtins, modules, helpers and shared variables that the source may name."""
@@ -78,22 +87,56 @@ class _Python(Language):
     def _setup(self, names: Sequence[str]) -> list[str]:
         return []
 
+    def operand_table(self, operand: str) -> str:
+        self._operand_tables.add(operand)
+        return f"{self.module}.moveaxis({operand}, 0, -1)"
+
+    def result_table(self, result: int, table: str, kind: Table) -> list[str]:
+        self._whole_results.add(result)
+        return [f"out{result} = {table}"]
+
     def table(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
-        return listed(f"{name} = [", [item.text for item in items], "]")
+        return listed(f"{name} = table_of([", [item.text for item in items], f"], {self.types[t]})")
 
-    def zeros(self, name: str, t: str, size: int) -> list[str]:
-        return [f"{name} = [0] * {size}"]
+    def entry(self, t: str, table: str, index: Term) -> Term:
+        return call("entry_of", Term(table), index)
 
-    def product(self, name: str, t: str, left: str, right: str, shape: tuple[int, int, int]) -> list[str]:
-        (m, k, n), dtype = shape, self.types[t]
-        matrix = f"pack({left}, {(m, k)}, {dtype}) @ pack({right}, {(k, n)}, {dtype})"
-        return [f"{name} = {matrix}", f'{name} = unpack("{name}", {name}, {(m, n)}, {dtype})']
+    def declare(self, name: str, kind: Table) -> list[str]:
+        return []
 
-    def count(self, index: str, length: int, body: Sequence[str]) -> list[str]:
-        return [f"for {index} in range({length}):", *indented(body or ["pass"])]
+    def copy(self, name: str, source: str, kind: Table) -> list[str]:
+        return [f"{name} = {source}"]
+
+    def begin_stack(self, name: str, kind: Table) -> list[str]:
+        return [f"{name} = []"]
+
+    def add_row(self, name: str, step: str, row: str, kind: Table) -> list[str]:
+        return [f"{name}.append({row})"]
+
+    def end_stack(self, name: str, is_reversed: bool) -> list[str]:
+        return [f"{name} = rows_joined({name}{'[::-1]' * is_reversed})"]
+
+    def scatter_add(self, name: str, kind: Table, places: str, terms: str, count: int) -> list[str]:
+        return [f"{name} = scatter_add({kind.size}, {places}, {terms})"]
+
+    def product(self, name: str, t: str, factors: Factors) -> list[str]:
+        left, right, shape, zeros = factors
+        return listed(f"{name} = matrix_product({left}, {right}, {shape}, [", list(map(str, zeros)), "])")
+
+    @abc.abstractmethod
+    def _counter(self, start: int, stop: int, step: int) -> str:
+        """The numbers of a loop's steps, with the type of an index."""
+
+    def count(self, index: str, length: int, body: Sequence[str], is_reversed: bool = False) -> list[str]:
+        steps = self._counter(length - 1, -1, -1) if is_reversed else self._counter(0, length, 1)
+        return [f"for {index} in {steps}:", *indented(body or ["pass"])]
 
     def repeat(self, flag: str, body: Sequence[str]) -> list[str]:
         return [f"while {flag}.any():", *indented(body or ["pass"])]
+
+    def _unpacking(self, name: str, x: Array) -> str:
+        ending = "" if name in self._operand_tables else self.unbound
+        return f'{name} = unpack("{name}", {name}, {x.shape}, {self.types[x.type]}){ending}'
 
     def function(
         self, name: str, ins: Sequence[Array], outs: Sequence[Array], variables: dict[str, str], body: Sequence[str]
@@ -107,13 +150,14 @@ class _Python(Language):
             *language.described("Results", outs, [x.name for x in outs]),
             '"""',
         ]
-        results = [f"pack(out{k}, {x.shape}, {self.types[x.type]})" for k, x in enumerate(outs)]
+        packs = ["whole_batch" if k in self._whole_results else "pack" for k in range(len(outs))]
+        results = [f"{packs[k]}(out{k}, {x.shape}, {self.types[x.type]})" for k, x in enumerate(outs)]
         code = [
             *self._setup(names),
             "batches = []",
-            *(f'{n} = unpack("{n}", {n}, {x.shape}, {self.types[x.type]})' for n, x in zip(names, ins)),
+            *map(self._unpacking, names, ins),
             f"batch = {self.module}.broadcast_shapes(*batches)",
-            *(line for k, x in enumerate(outs) for line in self.zeros(f"out{k}", x.type, math.prod(x.shape))),
+            *(f"out{k} = [0] * {math.prod(x.shape)}" for k, x in enumerate(outs) if k not in self._whole_results),
             *("", *body, ""),
             *([f"return {results[0]}"] if len(results) == 1 else listed("return (", results, ")")),
         ]
@@ -123,145 +167,4 @@ class _Python(Language):
             *self.opening,
             *listed(f"def {name}(", names, "):"),
             *indented([*header, "", *(line for helper in helpers for line in (*helper, "")), *code]),
-        ]
-
-
-class NumPy(_Python):
-    module = "np"
-    opening: ClassVar = [
-        "import numpy as np",
-        "",
-        "",
-        '@np.errstate(all="ignore")  # Both sides of a branch are computed.',
-    ]
-    remark = "Floats are float64."
-    types: ClassVar = {F64: "np.float64", F32: "np.float32", I32: "np.int32", I64: "np.int64", BOOL: "np.bool_"}
-    spellings: ClassVar = {
-        **{name: f"np.arc{name[1:]}" for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")},
-        "pow": "np.power",
-    }
-    helpers: ClassVar = {
-        "unpack": '''
-            def unpack(name, x, shape, dtype):
-                """The entries of an array in row-major order, each over the array's batch."""
-                x = np.asarray(x)
-                rank = x.ndim - len(shape)
-                if rank < 0 or x.shape[rank:] != shape:
-                    raise ValueError(f"`{name}` has shape {x.shape}, expected {shape} after any batch axes.")
-                if not np.can_cast(x.dtype, dtype, "same_kind"):
-                    raise ValueError(f"`{name}` has dtype {x.dtype}, expected {np.dtype(dtype)}.")
-                batches.append(x.shape[:rank])
-                x = x.reshape(*x.shape[:rank], int(np.prod(shape)))
-                return x.transpose(rank, *range(rank)).astype(dtype, order="C")
-        ''',
-        "pack": '''
-            def pack(entries, shape, dtype):
-                """The array of these entries, over the whole batch."""
-                x = np.empty((*batch, len(entries)), dtype)
-                for i, entry in enumerate(entries):
-                    x[..., i] = entry
-                return x.reshape(batch + shape)
-        ''',
-        "quotient": '''
-            def quotient(a, b):
-                """Rounds towards zero."""
-                return (a - np.fmod(a, b)) // b
-        ''',
-        "truncated": '''
-            def truncated(x, dtype):
-                """Rounds towards zero and saturates. NaN gives 0."""
-                limits = np.iinfo(dtype)
-                inside = np.where(abs(x) < -float(limits.min), x, 0).astype(dtype)
-                return np.where(x >= -float(limits.min), limits.max, np.where(x <= limits.min, limits.min, inside))
-        ''',
-        "error_functions": '''
-            def error_functions(x):
-                """erf and erfc, which NumPy lacks: by a series near zero, and by a continued fraction beyond."""
-                size = np.abs(x, dtype=np.float64)
-                series, fraction = 1.0, size
-                for n in range(30, 0, -1):
-                    series = 1 + series * size * size / (n + 0.5)
-                for n in range(100, 0, -1):
-                    fraction = size + n / 2 / fraction
-                bell = np.exp(-size * size) / np.sqrt(np.pi)
-                near, far = 2 * size * series * bell, bell / fraction
-                erf, erfc = np.where(size < 1.5, (near, 1 - near), (1 - far, far))
-                return np.copysign(erf, x).astype(x.dtype), np.where(x < 0, 2 - erfc, erfc).astype(x.dtype)
-        ''',
-    }
-
-    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
-        if kind == "math" and param in ("erf", "erfc"):
-            return Term(f"{call('error_functions', self.typed(t, args[0])).text}[{int(param == 'erfc')}]")
-        return super().operation(kind, t, param, args)
-
-    def typed(self, t: str, a: Term) -> Term:
-        return call(self.types[t], a) if a.is_literal else a
-
-    def _cast(self, t: str, a: Term) -> Term:
-        return call(f"{a.at_least(ATOM)}.astype", Term(self.types[t]))
-
-
-class Torch(_Python):
-    module = "torch"
-    opening: ClassVar = ["import torch", "", ""]
-    remark = "Floats take the promoted dtype of the tensors among the arguments, and results lie on their device."
-    types: ClassVar = {F64: "dtype", F32: "torch.float32", I32: "torch.int32", I64: "torch.int64", BOOL: "torch.bool"}
-    spellings: ClassVar = {"rint": "torch.round", "cbrt": "cbrt"}
-    helpers: ClassVar = {
-        "unpack": '''
-            def unpack(name, x, shape, dtype):
-                """The entries of a tensor in row-major order, each over the tensor's batch."""
-                if not torch.is_tensor(x):
-                    x = torch.tensor(x, dtype=dtype if dtype.is_floating_point else None)
-                rank = x.ndim - len(shape)
-                if rank < 0 or x.shape[rank:] != shape:
-                    raise ValueError(f"`{name}` has shape {tuple(x.shape)}, expected {shape} after any batch axes.")
-                if not torch.can_cast(x.dtype, dtype):
-                    raise ValueError(f"`{name}` has dtype {x.dtype}, expected {dtype}.")
-                batches.append(x.shape[:rank])
-                return x.to(device, dtype).reshape(*x.shape[:rank], torch.Size(shape).numel()).unbind(-1)
-        ''',
-        "pack": '''
-            def pack(entries, shape, dtype):
-                """The tensor of these entries, over the whole batch."""
-                entries = [torch.as_tensor(x, dtype=dtype, device=device).expand(batch) for x in entries]
-                x = torch.stack(entries, -1) if entries else torch.empty(0, dtype=dtype, device=device)
-                return x.reshape((*batch, *shape))
-        ''',
-        "constant": """
-            def constant(x, dtype):
-                return torch.tensor(x, dtype=dtype, device=device)
-        """,
-        "quotient": """
-            def quotient(a, b):
-                return torch.div(a, b, rounding_mode="trunc")
-        """,
-        "truncated": '''
-            def truncated(x, dtype):
-                """Rounds towards zero and saturates. NaN gives 0."""
-                limits = torch.iinfo(dtype)
-                inside = torch.where(x.abs() < -float(limits.min), x, 0).to(dtype)
-                inside = torch.where(x <= float(limits.min), limits.min, inside)
-                return torch.where(x >= -float(limits.min), limits.max, inside)
-        ''',
-        "cbrt": """
-            def cbrt(x):
-                return x.sign() * x.abs() ** (1 / 3)
-        """,
-    }
-
-    def typed(self, t: str, a: Term) -> Term:
-        return call("constant", a, Term(self.types[t])) if a.is_literal else a
-
-    def _cast(self, t: str, a: Term) -> Term:
-        return call(f"{a.at_least(ATOM)}.to", Term(self.types[t]))
-
-    def _setup(self, names: Sequence[str]) -> list[str]:
-        return [
-            *listed("tensors = [", names, "]"),
-            "tensors = [x for x in tensors if torch.is_tensor(x)]",
-            'device = max((x.device for x in tensors), key=lambda d: d.type != "cpu", default=None)',
-            "dtype = [x.dtype for x in tensors if x.is_floating_point()] or [torch.get_default_dtype()]",
-            "dtype = max(dtype, key=lambda t: t.itemsize)",
         ]

@@ -4,10 +4,33 @@ import collections
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jrbd._compiler.export.language import Array, Language, Term
-from jrbd._compiler.graph import BOOL, F32, F64, I32, I64, ZERO, Function, Loop, Node, constant_value
+from jrbd._compiler.export.language import Array, Factors, Language, Term, arithmetic
+from jrbd._compiler.graph.nodes import (
+    BOOL,
+    CARRIES,
+    F32,
+    F64,
+    I32,
+    I64,
+    INDEX,
+    INVARIANTS,
+    STEP,
+    ZERO,
+    Data,
+    Function,
+    Loop,
+    Node,
+    Table,
+    argument_types,
+    constant_value,
+    is_negated,
+    node_of,
+    nodes_of,
+    table_in,
+    unsigned,
+)
 
 _PREFIXES = {F64: "t", F32: "s", I32: "i", I64: "n", BOOL: "b"}
 _LONGEST_TERM = 44  # Two of these make a line.
@@ -21,15 +44,26 @@ class _Value(NamedTuple):
 
 def written(language: Language, name: str, function: Function, ins: Sequence[Array], outs: Sequence[Array]) -> str:
     """The source of a function."""
-    writer, names = _Writer(language), language.argument_names([x.name for x in ins])
+    (nodes, outputs), writer = function, _Writer(language)
+    names = language.argument_names([x.name for x in ins])
+
+    def operand(t: str | Table, k: int, element: int) -> Term:
+        if isinstance(t, Table):
+            return Term(language.operand_table(names[k]))
+        return language.argument(t, Term(f"{names[k]}[{element}]"))
+
+    tables = {k: output[0] for k, output in enumerate(outputs) if table_in(nodes, output)}
     stores = [
         (f"out{k}[{j}]", out.type, handle)
-        for k, (out, output) in enumerate(zip(outs, function.outputs))
+        for k, (out, output) in enumerate(zip(outs, outputs))
         for j, handle in enumerate(output)
-        if handle != ZERO
+        if handle != ZERO and k not in tables
     ]
-    _Scope(writer, function.nodes, lambda t, k, j: language.argument(t, Term(f"{names[k]}[{j}]"))).write(stores)
-    return "\n".join(language.function(name, ins, outs, writer.variables, writer.lines)) + "\n"
+    scope = _Scope(writer, nodes, operand)
+    scope.write(stores)
+    for k, handle in tables.items():
+        writer.lines += language.result_table(k, scope.table(handle), nodes[node_of(handle)][1])
+    return "\n".join(language.function(name, ins, outs, writer.variables, writer.preamble + writer.lines)) + "\n"
 
 
 class _Writer:
@@ -38,6 +72,9 @@ class _Writer:
     def __init__(self, language: Language) -> None:
         self.language = language
         self.lines: list[str] = []
+        self.preamble: list[str] = []
+        """The constant tables."""
+        self._constants: dict[Data, str] = {}
         self.variables: dict[str, str] = {}
         self.numbers = itertools.count()
         self._counts: collections.Counter[str] = collections.Counter()
@@ -75,92 +112,152 @@ class _Writer:
         self.release(values)
         return name
 
+    def constants(self, data: Data) -> str:
+        if data not in self._constants:
+            name, t = f"constants{next(self.numbers)}", str(data.values.dtype)
+            items = [self.language.literal(t, value) for value in data.values.tolist()]
+            self.preamble += self.language.constants(name, t, items)
+            self._constants[data] = name
+        return self._constants[data]
+
+    def copy(self, name: str, source: str, kind: Table) -> str:
+        """A table that does not change when its source does."""
+        self.lines += self.language.declare(name, kind) + self.language.copy(name, source, kind)
+        return name
+
 
 class _Scope:
     """The nodes of the function, or of a loop's body."""
 
-    def __init__(self, writer: _Writer, nodes: Sequence[Node], operand: Callable[[str, int, int], Term]) -> None:
+    def __init__(self, writer: _Writer, nodes: Sequence[Node], operand: Callable[[Any, int, int], Term]) -> None:
         self.writer, self.language, self.nodes, self.operand = writer, writer.language, nodes, operand
         self.values: dict[int, _Value] = {}
-        self.reads = collections.Counter(h >> 1 for node in nodes for h in node[2])
+        self.reads = collections.Counter(i for node in nodes for i in nodes_of(node[2]))
         # A loop reads its arguments again and again, and a conversion may spell its argument out more than once.
-        self.named = {h >> 1 for kind, _, args, _ in nodes if kind in ("loop", "convert") for h in args}
+        self.named = {i for kind, _, args, _ in nodes if kind in ("loop", "convert") for i in nodes_of(args)}
         self.picks: dict[int, list[int]] = collections.defaultdict(list)
         for i, (kind, _, args, _) in enumerate(nodes):
             if kind == "pick":
-                self.picks[args[0] >> 1].append(i)
+                self.picks[node_of(args[0])].append(i)
 
-    def read(self, t: str, handle: int) -> _Value:
-        kind, _, _, param = self.nodes[handle >> 1]
+    def read(self, t: Any, handle: int) -> _Value:
+        kind, _, _, param = self.nodes[node_of(handle)]
         if kind == "const":
             return _Value(self.language.literal(t, constant_value(t, param, handle)))
-        value = self.values[handle >> 1]
-        return value._replace(term=self.language.negative(t, value.term)) if handle & 1 else value
+        value = self.values[node_of(handle)]
+        return value._replace(term=self.language.negative(t, value.term)) if is_negated(handle) else value
+
+    def table(self, handle: int) -> str:
+        return self.values[node_of(handle)].term.text
 
     def write(self, stores: Sequence[tuple[str, str, int]], kept: Sequence[int] = ()) -> None:
         """Computes every node, and assigns each of `stores` as soon as it can. Each of `kept` can then be read once."""
-        self.reads.update(handle >> 1 for handle in (*kept, *(store[2] for store in stores)))
+        self.reads.update(nodes_of([*kept, *(handle for _, _, handle in stores)]))
         due = collections.defaultdict(list)
-        for store in stores:
-            due[store[2] >> 1].append(store)
-        for i, (kind, t, args, param) in enumerate(self.nodes):
+        for target, t, handle in stores:
+            due[node_of(handle)].append((target, t, handle))
+        for i, node in enumerate(self.nodes):
+            kind, t, args, param = node
             if kind == "input":
                 self.values[i] = _Value(self.operand(t, *param))
+            elif kind in ("data", "pack", "scatter_add"):
+                self.values[i] = _Value(Term(self._new_table(node)))
             elif kind in ("matmul", "loop"):
                 results = self._product(t, args, param) if kind == "matmul" else self._loop(args, param)
                 for pick in self.picks[i]:
                     self.values[pick] = self.writer.retain(results[self.nodes[pick][3]], self.reads[pick])
                 self.writer.release(results)
             elif kind not in ("const", "pick"):
-                value = self._operation(kind, t, args, param)
+                value = self._operation(node)
                 joins = self.reads[i] == 1 and i not in self.named
                 joins &= i in due or len(value.term.text) <= _LONGEST_TERM
                 self.values[i] = value if joins else self.writer.variable(t, value, self.reads[i])
             for target, type_, handle in due.get(i, ()):
                 self.writer.assign(target, self.read(type_, handle))
 
-    def _operation(self, kind: str, t: str, args: tuple[int, ...], param: str) -> _Value:
-        if kind == "add" and args[1] & 1:
-            kind, args = "sub", (args[0], args[1] ^ 1)
-        types = [param if kind in ("lt", "le", "eq", "convert") else t] * len(args)
-        values = list(map(self.read, [BOOL, t, t] if kind == "select" else types, args))
-        term = self.language.operation(kind, t, param, [value.term for value in values])
+    def _operation(self, node: Node) -> _Value:
+        kind, t, args, param = node
+        if kind == "add" and is_negated(args[1]):
+            kind, args = "sub", (args[0], unsigned(args[1]))
+        values = list(map(self.read, argument_types(self.nodes, node), args))
+        terms = [value.term for value in values]
+        if kind == "load":
+            offset = self.language.literal(INDEX, param)
+            index = offset if args[1] == ZERO else arithmetic("add", terms[1], offset) if param else terms[1]
+            term = self.language.entry(t, terms[0].text, index)
+        else:
+            term = self.language.operation(kind, t, param, terms)
         return _Value(term, tuple(name for value in values for name in value.holds))
 
+    def _listed(self, name: str, t: str, handles: Sequence[int]) -> str:
+        return self.writer.table(name, t, [self.read(t, handle) for handle in handles])
+
+    def _new_table(self, node: Node) -> str:
+        kind, table, args, param = node
+        if kind == "data":
+            return self.writer.constants(param)
+        name = f"table{next(self.writer.numbers)}"
+        if kind == "pack":
+            return self._listed(name, table.type, args)
+        places, terms = args
+        count = self.nodes[node_of(places)][1].size
+        self.writer.lines += self.language.scatter_add(name, table, self.table(places), self.table(terms), count)
+        return name
+
     def _product(self, t: str, args: Sequence[int], shape: tuple[int, int, int]) -> list[_Value]:
-        (m, k, n), writer, number = shape, self.writer, next(self.writer.numbers)
-        left = writer.table(f"left{number}", t, [self.read(t, handle) for handle in args[: m * k]])
-        right = writer.table(f"right{number}", t, [self.read(t, handle) for handle in args[m * k :]])
-        writer.lines += self.language.product(f"product{number}", t, left, right, shape)
+        (m, k, n), number = shape, next(self.writer.numbers)
+        left, right = self._listed(f"left{number}", t, args[: m * k]), self._listed(f"right{number}", t, args[m * k :])
+        zeros = [place for place, handle in enumerate(args) if handle == ZERO]
+        self.writer.lines += self.language.product(f"product{number}", t, Factors(left, right, shape, zeros))
         return [_Value(Term(f"product{number}[{j}]")) for j in range(m * n)]
 
+    def _first_carry(self, name: str, t: str | Table, handle: int) -> _Value:
+        if isinstance(t, Table):
+            return _Value(Term(self.writer.copy(name, self.table(handle), t)))
+        return self.writer.variable(t, self.read(t, handle))
+
     def _loop(self, args: Sequence[int], loop: Loop) -> list[_Value]:
-        writer, language, number, rest = self.writer, self.language, next(self.writer.numbers), iter(args)
-        length, step = loop.length or 0, f"step{number}"
-        invariants = [self.read(t, handle) for t, handle in zip(loop.invariants, rest)]
-        carries = [writer.variable(t, self.read(t, handle)) for t, handle in zip(loop.carries, rest)]
-        steps, xs = list(rest), []
-        for j, t in enumerate(loop.inputs):
-            column = [self.read(t, handle) for handle in steps[j :: len(loop.inputs)]]
-            column = [value._replace(term=language.typed(t, value.term)) for value in column]
-            xs.append(Term(f"{writer.table(f'xs{number}_{j}', t, column)}[{step}]"))
-        ys = [f"ys{number}_{j}" for j in range(len(loop.outputs))]
-        for name, t in zip(ys, loop.outputs):
-            writer.lines += language.zeros(name, t, length)
+        writer, language, number = self.writer, self.language, next(self.writer.numbers)
+        (given, firsts), step = loop.split(args), f"step{number}"
+        invariants = list(map(self.read, loop.invariants, given))
+        carries = [self._first_carry(f"carry{number}_{k}", *pair) for k, pair in enumerate(zip(loop.carries, firsts))]
+        stacks = [f"stack{number}_{k}" for k in range(len(loop.stacks))]
+        for name, kind in zip(stacks, loop.stacks):
+            writer.lines += language.begin_stack(name, kind)
 
         outer, writer.lines = writer.lines, []
-        operands = [value.term for value in invariants], [value.term for value in carries], xs
-        body, (following, outputs) = _Scope(writer, loop.body.nodes, lambda _, k, j: operands[k][j]), loop.body.outputs
-        body.write([], [*following, *outputs])
-        for name, t, handle in zip(ys, loop.outputs, outputs):
-            value = body.read(t, handle)
-            writer.assign(f"{name}[{step}]", value._replace(term=language.typed(t, value.term)))
-        # No carry changes before every new value is in a variable of its own.
-        new = [(carry.term.text, t, body.read(t, h)) for carry, t, h in zip(carries, loop.carries, following)]
-        new = [(c, x if x.holds == (x.term.text,) else writer.variable(t, x)) for c, t, x in new if x.term.text != c]
-        for carry, value in new:
-            writer.assign(carry, value)
+        operands = {INVARIANTS: invariants, CARRIES: carries, STEP: [_Value(Term(step))]}
+        body = _Scope(writer, loop.body.nodes, lambda _, operand, k: operands[operand][k].term)
+        body.write([], [handle for output in loop.body.outputs for handle in output])
+        for k, (name, stack, row) in enumerate(zip(stacks, loop.stacks, loop.rows)):
+            kind = table_in(body.nodes, row)
+            source = body.table(row[0]) if kind else body._listed(f"row{number}_{k}", stack.type, row)
+            writer.lines += language.add_row(name, step, source, kind or Table(stack.type, len(row)))
+        body._carry(loop, [carry.term.text for carry in carries], number)
         lines, writer.lines = writer.lines, outer
-        writer.lines += language.count(step, length, lines) if length else language.repeat(carries[0].term.text, lines)
+
+        if loop.length is None:
+            writer.lines += language.repeat(carries[0].term.text, lines)
+        else:
+            writer.lines += language.count(step, loop.length, lines, loop.is_reversed)
+        for name in stacks:
+            writer.lines += language.end_stack(name, loop.is_reversed)
         writer.release(invariants)
-        return carries + [_Value(Term(f"{name}[{i}]")) for i in range(length) for name in ys]
+        return carries + [_Value(Term(name)) for name in stacks]
+
+    def _carry(self, loop: Loop, names: Sequence[str], number: int) -> None:
+        """Ends a step of a loop. No carry changes before every new value is in a place of its own."""
+        writer, numbers, tables = self.writer, [], []
+        for k, (name, t, handle) in enumerate(zip(names, loop.carries, loop.new_carries)):
+            new = self.read(t, handle)
+            source = new.term.text
+            if source == name:
+                continue
+            if isinstance(t, Table):
+                tables.append((name, writer.copy(f"spare{number}_{k}", source, t) if source in names else source, t))
+            else:
+                numbers.append((name, new if new.holds == (source,) else writer.variable(t, new)))
+        for name, value in numbers:
+            writer.assign(name, value)
+        for name, source, t in tables:
+            writer.lines += self.language.copy(name, source, t)

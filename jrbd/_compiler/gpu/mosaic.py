@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from jrbd._compiler import unstable
@@ -57,6 +58,37 @@ def in_each_thread(x: Any) -> Any:
     )
 
 
+def select(condition: Any, a: Any, b: Any) -> Any:
+    if not (condition.shape or a.shape or b.shape):
+        return lax.select(condition, a, b)
+    # Were `a` the same in all threads, Mosaic would take an integer result to be unsigned, as the condition is.
+    return lax.select(*map(in_each_thread, (condition, a, b)))
+
+
+def count(length: int, step: Callable[[Any, Any], Any], first: Any = None) -> Any:
+    """`lax.fori_loop` from zero, with a counter of 32 bits whatever JAX's mode."""
+
+    def advance(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        done, carry = state
+        return lax.add(done, np.int32(1)), step(done, carry)
+
+    return lax.while_loop(lambda state: lax.lt(state[0], np.int32(length)), advance, (np.int32(0), first))[1]
+
+
+def gathered(ref: Any, rows: Any) -> Any:
+    """For each thread, its own row of `ref`: of its own column if there are two axes. Pallas has no such operation."""
+    pallas = _pallas()
+    layout = pallas.Layout.WG_STRIDED((BLOCK,), vec_size=1)
+    result = pallas.ShapeDtypeStruct((BLOCK,), ref.dtype, layout=layout)
+    is_signed = None if ref.dtype.kind == "f" else True
+
+    @pallas.inline_mgpu(arg_types=(pallas.RefType(), layout), return_type=result)
+    def load(context: Any, memory: Any, indices: Any) -> Any:
+        return unstable.mosaic_gather(memory, indices, is_signed)
+
+    return load(ref, in_each_thread(rows))
+
+
 def launch(name: str, body: Callable[..., None], ins: Sequence[Any], outs: Sequence[Any], blocks: int) -> list[Any]:
     """Runs `body(block, lanes, in_refs, out_refs)` for each block. `lanes` is the block's slice of the batch."""
     pallas, dynamic_slice = _pallas(), importlib.import_module("jax.experimental.pallas").ds
@@ -66,7 +98,7 @@ def launch(name: str, body: Callable[..., None], ins: Sequence[Any], outs: Seque
         body(block, dynamic_slice(block * BLOCK, BLOCK), refs[: len(ins)], refs[len(ins) :])
 
     kernel.__name__ = name
-    # No buffer is both read and written, so there is nothing for the automatic barriers to order.
+    # No thread reads what another writes, so there is nothing for the automatic barriers to order.
     options = pallas.CompilerParams(lowering_semantics=pallas.LoweringSemantics.Lane, unsafe_no_auto_barriers=True)
     call = pallas.kernel(kernel, out_type=tuple(outs), grid=(blocks,), grid_names=("block",), compiler_params=options)
     return list(call(*ins))

@@ -6,12 +6,32 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jrbd._compiler.contract import contracted
 from jrbd._compiler.gpu import mosaic
+from jrbd._compiler.gpu.mosaic import select
 from jrbd._compiler.gpu.schedule import scheduled
-from jrbd._compiler.graph import BOOL, FLOATS, I32, Function, Loop, Node, constant_value
-
-_SELECTED_INPUTS = 64
+from jrbd._compiler.gpu.spans import Span, Workspace
+from jrbd._compiler.graph.contract import contracted
+from jrbd._compiler.graph.nodes import (
+    BOOL,
+    CARRIES,
+    FLOATS,
+    I32,
+    INVARIANTS,
+    LEAVES,
+    STEP,
+    ZERO,
+    Function,
+    Loop,
+    Node,
+    Table,
+    argument_types,
+    constant_value,
+    handle_of,
+    is_negated,
+    node_of,
+    table_in,
+    unsigned,
+)
 
 
 def prepared(function: Function) -> Function:
@@ -20,13 +40,6 @@ def prepared(function: Function) -> Function:
 
 def _like(x: Any, value: float) -> Any:
     return np.array(value, x.dtype)
-
-
-def select(condition: Any, a: Any, b: Any) -> Any:
-    if not (condition.shape or a.shape or b.shape):
-        return lax.select(condition, a, b)
-    # Were `a` the same in all threads, Mosaic would take an integer result to be unsigned, as the condition is.
-    return lax.select(*map(mosaic.in_each_thread, (condition, a, b)))
 
 
 def _rint(x: Any) -> Any:
@@ -43,7 +56,7 @@ def _other_leg(x: Any) -> Any:
 
 
 def _atan2(y: Any, x: Any) -> Any:
-    """The graph does not keep the sign of zero, so every zero is taken as positive."""
+    """Folding does not keep the sign of every zero, so all are taken as positive."""
     return lax.atan2(*(select(lax.eq(a, _like(a, 0)), _like(a, 0), a) for a in (y, x)))
 
 
@@ -73,83 +86,138 @@ _MATH: dict[str, Callable[..., Any]] = {
 
 
 def fits_in_kernel(node: Node) -> bool:
-    """Whether a thread can compute a node from its registers. A `pick` goes wherever its argument does."""
+    """Whether a thread can compute a node. A `pick` goes wherever its argument does."""
     kind, _, _, param = node
-    if kind == "loop":  # Registers cannot be indexed by the iteration, but a step can select from a few.
-        is_small = not param.outputs and len(param.inputs) * (param.length or 0) <= _SELECTED_INPUTS
-        return is_small and all(map(fits_in_kernel, param.body.nodes))
-    return param in _MATH if kind == "math" else kind != "matmul"
+    if kind == "loop":
+        return all(map(fits_in_kernel, param.body.nodes))
+    return param in _MATH if kind == "math" else kind not in ("matmul", "scatter_add")
 
 
 class Values:
     """Computes nodes inside a kernel. Any other node is fetched by `load` when it is first read."""
 
-    def __init__(self, nodes: Sequence[Node], load: Callable[[int], Any]) -> None:
-        self._nodes, self._load = nodes, load
+    def __init__(
+        self, nodes: Sequence[Node], load: Callable[[int], Any], workspace: Workspace, scope: Loop | None = None
+    ) -> None:
+        self._nodes, self._load, self._workspace, self._scope = nodes, load, workspace, scope
         self._values: dict[int, Any] = {}
 
-    def read(self, t: str, handle: int) -> Any:
-        kind, _, _, param = self._nodes[handle >> 1]
+    def read(self, t: Any, handle: int) -> Any:
+        """A table is a `Span`."""
+        kind, _, _, param = self._nodes[node_of(handle)]
         if kind == "const":
             return np.array(constant_value(t, param, handle), t)
         if handle not in self._values:
             negate = lax.bitwise_not if t == BOOL else lax.neg
-            self._values[handle] = negate(self.read(t, handle ^ 1)) if handle & 1 else self._load(handle >> 1)
+            is_loaded = not is_negated(handle)
+            self._values[handle] = self._load(node_of(handle)) if is_loaded else negate(self.read(t, unsigned(handle)))
         return self._values[handle]
 
     def compute(self, i: int) -> None:
-        self._values[2 * i] = self._result(*self._nodes[i])
+        self._values[handle_of(i)] = self._result(i)
 
-    def _result(self, kind: str, t: str, args: tuple[int, ...], param: Any) -> Any:
-        read = self.read
+    def _result(self, i: int) -> Any:
+        kind, t, args, param = node = self._nodes[i]
         if kind == "add":
-            a, b = args
-            return (lax.sub if b & 1 else lax.add)(read(t, a), read(t, b & ~1))
+            return self._sum(t, self.read(t, args[0]), args[1])
         if kind == "fma":  # Mosaic has no such operation, but fuses a product into the sum that reads it.
             a, b, c = args
-            product = lax.mul(read(t, a & ~1), read(t, b & ~1))
-            if (a ^ b) & 1:
-                return lax.sub(read(t, c), product)
-            return (lax.sub if c & 1 else lax.add)(product, read(t, c & ~1))
+            product = lax.mul(self.read(t, unsigned(a)), self.read(t, unsigned(b)))
+            return lax.sub(self.read(t, c), product) if is_negated(a) != is_negated(b) else self._sum(t, product, c)
+        xs = list(map(self.read, argument_types(self._nodes, node), args))
         if kind == "select":
-            return select(*map(read, (BOOL, t, t), args))
+            return select(*xs)
         if kind == "convert":
-            return _convert(read(param, args[0]), t)
+            return _convert(xs[0], t)
+        if kind == "data":
+            return self._workspace.constant(param)
+        if kind == "pack":
+            table = self._workspace.take((self._scope, i), t)
+            for position, x in enumerate(xs):
+                table.write(x, position)
+            return table
+        if kind == "load":
+            return xs[0].read(0 if args[1] == ZERO else xs[1], param)
         if kind == "loop":
-            return _loop(
-                param, list(map(read, param.invariants + param.carries + param.inputs * (param.length or 0), args))
-            )
+            return _Loop(param, xs, self._workspace).run()
         if kind == "pick":
-            return self._values[args[0]][param]
-        if kind == "math":
-            return _MATH[param](*[read(t, h) for h in args])
-        return _PLAIN[kind](*[read(param or t, h) for h in args])
+            return xs[0][param]
+        return _MATH[param](*xs) if kind == "math" else _PLAIN[kind](*xs)
+
+    def _sum(self, t: str, x: Any, handle: int) -> Any:
+        return (lax.sub if is_negated(handle) else lax.add)(x, self.read(t, unsigned(handle)))
 
 
-def _loop(loop: Loop, args: Sequence[Any]) -> list[Any]:
-    (nodes, outputs), first, end = prepared(loop.body), len(loop.invariants), len(loop.invariants + loop.carries)
-    invariants, carries, inputs = args[:first], list(map(mosaic.in_each_thread, args[first:end])), args[end:]
+class _Loop:
+    """A loop inside a kernel. It carries numbers in registers, and tables in the workspace."""
 
-    def step(iteration: Any, carries: list[Any]) -> list[Any]:
+    def __init__(self, loop: Loop, args: Sequence[Any], workspace: Workspace) -> None:
+        self._loop, self._workspace, self._body = loop, workspace, prepared(loop.body)
+        self._invariants, firsts = loop.split(args)
+        self._stacks = [workspace.take((loop, "stack", k), stack) for k, stack in enumerate(loop.stacks)]
+        self._tables: dict[int, Span] = {}
+        self._numbers: dict[int, Any] = {}
+        for k, (t, first) in enumerate(zip(loop.carries, firsts)):
+            if isinstance(t, Table):
+                self._tables[k] = self._copy(first, t, ("carry", k))
+            else:
+                self._numbers[k] = mosaic.in_each_thread(first)
+
+    def _copy(self, source: Span, t: Table, role: tuple[str, int]) -> Span:
+        copy = self._workspace.take((self._loop, *role), t)
+        copy.fill(source, t.size)
+        return copy
+
+    def run(self) -> list[Any]:
+        """The loop's results."""
+        length = self._loop.length
+        if length is None:
+            numbers = lax.while_loop(_is_any_running, lambda numbers: self._step(None, numbers), self._numbers)
+        else:
+            numbers = mosaic.count(length, self._counted_step, self._numbers)
+        carries = numbers | self._tables
+        return [carries[k] for k in sorted(carries)] + self._stacks
+
+    def _counted_step(self, done: Any, numbers: dict[int, Any]) -> dict[int, Any]:
+        last = np.int32((self._loop.length or 0) - 1)
+        return self._step(lax.sub(last, done) if self._loop.is_reversed else done, numbers)
+
+    def _step(self, step: Any, numbers: dict[int, Any]) -> dict[int, Any]:
+        loop, (nodes, (following, *rows)) = self._loop, self._body
+        operands = {INVARIANTS: self._invariants, CARRIES: numbers | self._tables, STEP: [step]}
+
         def load(i: int) -> Any:
             operand, element = nodes[i][3]
-            if operand < 2:
-                return (invariants, carries)[operand][element]
-            chosen, *others = inputs[element :: len(loop.inputs)]
-            for k, other in enumerate(others, 1):
-                chosen = select(lax.eq(iteration, _like(iteration, k)), other, chosen)
-            return chosen
+            return operands[operand][element]
 
-        values = Values(nodes, load)
+        values = Values(nodes, load, self._workspace, loop)
         for i, node in enumerate(nodes):
-            if node[0] not in ("const", "input"):
+            if node[0] not in LEAVES:
                 values.compute(i)
-        return [mosaic.in_each_thread(values.read(t, h)) for t, h in zip(loop.carries, outputs[0], strict=True)]
+        for row, stack in zip(rows, self._stacks):
+            table = table_in(nodes, row)
+            start = lax.mul(step, np.int32(table.size if table else len(row)))
+            if table:
+                stack.fill(values.read(table, row[0]), table.size, start)
+                continue
+            for offset, handle in enumerate(row):
+                stack.write(values.read(stack.type, handle), start, offset)
+        new = [values.read(t, handle) for t, handle in zip(loop.carries, following, strict=True)]
+        self._carry_tables(new)
+        return {k: mosaic.in_each_thread(new[k]) for k in numbers}
 
-    def is_running(carries: list[Any]) -> Any:
-        one, zero = np.array(1, I32), np.array(0, I32)
-        return lax.lt(zero, lax.reduce_max(select(carries[0], one, zero), (0,)))
+    def _carry_tables(self, new: Sequence[Any]) -> None:
+        moves = []
+        for k, t in enumerate(self._loop.carries):
+            if not isinstance(t, Table) or new[k] is self._tables[k]:
+                continue
+            # No carry changes while another may still read it.
+            is_carry = any(new[k] is table for table in self._tables.values())
+            moves.append((self._tables[k], self._copy(new[k], t, ("spare", k)) if is_carry else new[k], t.size))
+        for carry, source, size in moves:
+            carry.fill(source, size)
 
-    if loop.length is None:
-        return lax.while_loop(is_running, lambda carries: step(None, carries), carries)
-    return lax.fori_loop(np.int32(0), np.int32(loop.length), step, carries)
+
+def _is_any_running(numbers: dict[int, Any]) -> Any:
+    one, zero = np.array(1, I32), np.array(0, I32)
+    return lax.lt(zero, lax.reduce_max(select(numbers[0], one, zero), (0,)))

@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from jrbd._compiler.graph import Function, reordered
+from jrbd._compiler.graph.nodes import LEAVES, Function, nodes_of
+from jrbd._compiler.graph.prune import reordered
 
 # About what is left of a thread's 255 registers after addresses and the assembler's own needs.
 _REGISTERS = 200
@@ -14,10 +15,10 @@ Reads = Sequence[Sequence[int]]
 def scheduled(function: Function) -> Function:
     """The function in the better of two orders: as it was written, or each output in turn from what it needs."""
     nodes, outputs = function
-    reads = [sorted({h >> 1 for h in args if nodes[h >> 1][0] != "const"}) for _, _, args, _ in nodes]
-    leaves = [i for i, node in enumerate(nodes) if node[0] in ("const", "input")]
-    written = [i for i, node in enumerate(nodes) if node[0] not in ("const", "input")]
-    roots = sorted({h >> 1 for output in outputs for h in output}.difference(leaves))
+    reads = [sorted({i for i in nodes_of(args) if nodes[i][0] != "const"}) for _, _, args, _ in nodes]
+    leaves = [i for i, node in enumerate(nodes) if node[0] in LEAVES]
+    written = [i for i, node in enumerate(nodes) if node[0] not in LEAVES]
+    roots = sorted({i for output in outputs for i in nodes_of(output)}.difference(leaves))
     orders = (_eager(reads, leaves, order) for order in (written, _depth_first(reads, leaves, roots)))
     return reordered(nodes, outputs, leaves + min(orders, key=lambda order: _pressure(reads, order)))
 

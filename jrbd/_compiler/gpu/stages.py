@@ -1,27 +1,42 @@
-"""Runs a graph as kernels, split at the nodes that a thread cannot compute from its registers. XLA runs those."""
+"""Runs a graph as kernels, split at the nodes that a thread cannot compute. XLA runs those."""
 
 import collections
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jrbd._compiler.gpu.kernel import Store, run_kernel
+from jrbd._compiler.gpu.kernel import Written, run_kernel
+from jrbd._compiler.gpu.memory import Home, Slab, collect
 from jrbd._compiler.gpu.mosaic import whole_blocks
 from jrbd._compiler.gpu.operations import fits_in_kernel, prepared
-from jrbd._compiler.gpu.tables import Home, Table, collect
-from jrbd._compiler.graph import ZERO, Function, Loop, Node
+from jrbd._compiler.graph.nodes import (
+    CARRIES,
+    INDEX,
+    INVARIANTS,
+    LEAVES,
+    STEP,
+    ZERO,
+    Function,
+    Loop,
+    Node,
+    Table,
+    entry_type,
+    handle_of,
+    node_of,
+    nodes_of,
+    table_in,
+)
 
 # The assembler's time grows faster than a kernel's length, so a longer run of nodes is cut into equal parts.
 KERNEL_LENGTH = 16_000
-# Up to this many values for each problem, threads write their own rows. Beyond it, XLA transposes a table.
+# Up to this many values for each problem, threads write their own rows. Beyond it, XLA transposes a slab.
 _NARROW_OUTPUT = 8
 
-Operands = Sequence[Sequence[Home]]
-"""The home of each element of each operand."""
+Operands = Callable[[int, int | None], Home]
+"""The home of an element of an operand, as an `input` node names it."""
 
 
 class Output(NamedTuple):
@@ -36,16 +51,16 @@ class _Stage(NamedTuple):
     order: list[int]
 
 
-def _stages(nodes: Sequence[Node]) -> list[_Stage]:
+def _stages(nodes: Sequence[Node], skipped: set[int]) -> list[_Stage]:
     """Each node goes as early as it can. Kernels take the even levels, and XLA the odd ones."""
     levels, groups = [-1] * len(nodes), collections.defaultdict(list)
     keys: dict[int, tuple[Any, ...]] = {}
     for i, (kind, t, args, param) in enumerate(nodes):
-        if kind in ("const", "input"):
+        if kind in (*LEAVES, "data") or i in skipped:
             continue
-        level = max([levels[h >> 1] for h in args], default=-1)
+        level = max([levels[j] for j in nodes_of(args)], default=-1)
         if kind == "pick":
-            keys[i] = keys[args[0] >> 1]
+            keys[i] = keys[node_of(args[0])]
         elif fits_in_kernel(nodes[i]):
             keys[i] = (level + level % 2,)
         else:
@@ -63,30 +78,43 @@ def _cut(nodes: Sequence[Node], order: Sequence[int]) -> list[list[int]]:
     count = -(-len(order) // KERNEL_LENGTH)
     part_of, parts = {}, [[] for _ in range(count)]
     for place, i in enumerate(order):
-        part_of[i] = part_of[nodes[i][2][0] >> 1] if nodes[i][0] == "pick" else place * count // len(order)
+        kind, _, args, _ = nodes[i]
+        part_of[i] = part_of[node_of(args[0])] if kind == "pick" else place * count // len(order)
         parts[part_of[i]].append(i)
     return [part for part in parts if part]
 
 
+def _scattered_sums(function: Function, outputs: Sequence[Output]) -> set[int]:
+    """The `scatter_add` nodes that only sums over the batch read. No problem needs a table of its own for these."""
+    nodes, results = function
+    read = {i for node in nodes for i in nodes_of(node[2])}
+    read.update(i for result, output in zip(results, outputs) if not output.is_summed for i in nodes_of(result))
+    return {i for i, node in enumerate(nodes) if node[0] == "scatter_add" and i not in read}
+
+
 def run_graph(
     name: str, function: Function, operands: Operands, outputs: Sequence[Output], problems: int
-) -> list[Table]:
-    """A table for each output, padded to whole blocks as the operands are. A summed output's table is shared."""
-    nodes, results = prepared(function)
-    homes = {i: operands[param[0]][param[1]] for i, (kind, _, _, param) in enumerate(nodes) if kind == "input"}
-    stages, run = _stages(nodes), _Run(name, nodes, homes, problems)
+) -> list[Slab]:
+    """A slab for each output, padded to whole blocks as the operands are. A summed output's slab is shared."""
+    nodes, results = function = prepared(function)
+    homes = {i: operands(*param) for i, (kind, _, _, param) in enumerate(nodes) if kind == "input"}
+    homes.update({i: Home(Slab.of(param), 0) for i, (kind, _, _, param) in enumerate(nodes) if kind == "data"})
+    scattered_sums, run = _scattered_sums(function, outputs), _Run(name, nodes, homes, problems)
+    stages = _stages(nodes, scattered_sums)
     if not stages or not stages[-1].is_kernel:
         stages.append(_Stage(True, []))
     place, last = {i: k for k, stage in enumerate(stages) for i in stage.order}, len(stages) - 1
 
     # The last kernel writes sums and narrow outputs. XLA collects the others, so that no value is stored twice.
-    kept, direct = {h >> 1 for i, k in place.items() for h in nodes[i][2] if place.get(h >> 1, k) != k}, {}
-    for j, ((t, is_summed), handles) in enumerate(zip(outputs, results, strict=True)):
-        if is_summed and any(handles):
-            direct[j] = Store(t, sorted(set(handles) - {ZERO}), "summed")
-        elif len(handles) <= _NARROW_OUTPUT and any(place.get(h >> 1) == last for h in handles):
-            direct[j] = Store(t, handles, "by problem")
-        kept.update(h >> 1 for h in handles if j not in direct or place.get(h >> 1) != last)
+    kept = {j for i, node in enumerate(nodes) for j in nodes_of(node[2]) if place.get(j) != place.get(i)}
+    direct = {}
+    for k, ((t, is_summed), handles) in enumerate(zip(outputs, results, strict=True)):
+        is_listed = table_in(nodes, handles) is None
+        if is_listed and is_summed and any(handles):
+            direct[k] = Written(t, sorted(set(handles) - {ZERO}), "summed")
+        elif is_listed and len(handles) <= _NARROW_OUTPUT and any(place.get(i) == last for i in nodes_of(handles)):
+            direct[k] = Written(t, handles, "by problem")
+        kept.update(i for i in nodes_of(handles) if k not in direct or place.get(i) != last)
 
     for is_kernel, order in stages[:-1]:
         if is_kernel:
@@ -95,28 +123,48 @@ def run_graph(
             run.on_xla(order)
     written = dict(zip(direct, run.kernel(stages[-1].order, kept, list(direct.values()))))
 
-    def table(j: int) -> Table:
-        (t, is_summed), handles = outputs[j], results[j]
-        if not is_summed:
-            return Table(written[j], "by problem") if j in written else Table(run.collect(t, handles), "by value")
-        if j not in written:
-            return Table(jnp.zeros(len(handles), t), "shared")
-        totals = jnp.pad(written[j].sum(1, dtype=t), (1, 0))
-        return Table(totals[np.searchsorted([ZERO, *direct[j].handles], handles)], "shared")
+    def total(k: int) -> Any:
+        t, handles = outputs[k].type, results[k]
+        if table := table_in(nodes, handles):
+            if node_of(handles[0]) not in scattered_sums:
+                return run.table(handles[0])[:, :problems].sum(1, dtype=t)
+            places, terms = (run.table(handle)[:, :problems] for handle in nodes[node_of(handles[0])][2])
+            return jnp.zeros(table.size, t).at[places].add(terms, mode="promise_in_bounds")
+        if k not in written:
+            return jnp.zeros(len(handles), t)
+        totals = jnp.pad(written[k].sum(1, dtype=t), (1, 0))
+        return totals[np.searchsorted([ZERO, *direct[k].handles], handles)]
 
-    return list(map(table, range(len(outputs))))
+    def slab(k: int) -> Slab:
+        if outputs[k].is_summed:
+            return Slab(total(k), "shared")
+        if k in written:
+            return Slab(written[k], "by problem")
+        return Slab(run.array(outputs[k].type, results[k]), "by value")
+
+    return list(map(slab, range(len(outputs))))
 
 
-def _by_type(types: Sequence[str]) -> dict[str, list[int]]:
-    return {t: [k for k, own in enumerate(types) if own == t] for t in dict.fromkeys(types)}
+class _Bundle:
+    """Values of mixed types as arrays of shape (values, width): one for each table, and one for each other type."""
 
+    def __init__(self, types: Sequence[str | Table]) -> None:
+        groups: dict[Any, list[int]] = collections.defaultdict(list)
+        for k, t in enumerate(types):
+            groups[k if isinstance(t, Table) else t].append(k)
+        self._count, self._groups = len(types), list(groups.values())
+        self.types = [entry_type(types[group[0]]) for group in self._groups]
 
-def _homes(types: Sequence[str], arrays: Sequence[Any]) -> list[Home]:
-    """The homes of values of mixed types, which lie in one array for each type."""
-    homes = {}
-    for places, array in zip(_by_type(types).values(), arrays, strict=True):
-        homes.update(zip(places, Table(array, "by value").homes()))
-    return [homes[k] for k in range(len(types))]
+    def split(self, handles: Sequence[int]) -> list[list[int]]:
+        """The handles of each array."""
+        return [[handles[k] for k in group] for group in self._groups]
+
+    def homes(self, arrays: Sequence[Any]) -> list[Home]:
+        homes = {}
+        for group, array in zip(self._groups, arrays, strict=True):
+            slab = Slab(array, "by value")
+            homes.update({k: Home(slab, position) for position, k in enumerate(group)})
+        return [homes[k] for k in range(self._count)]
 
 
 class _Run:
@@ -126,65 +174,79 @@ class _Run:
         self.name, self.nodes, self.homes, self.problems = name, nodes, homes, problems
         self.width = whole_blocks(problems)
 
-    def collect(self, t: str, handles: Sequence[int]) -> Any:
+    def table(self, handle: int) -> Any:
+        return self.homes[node_of(handle)].table(self.nodes[node_of(handle)][1].size, self.width)
+
+    def array(self, t: str, handles: Sequence[int]) -> Any:
+        """Some values, or one table, with shape (values, width)."""
+        if table_in(self.nodes, handles):
+            return self.table(handles[0])
         return collect(self.nodes, self.homes, t, handles, self.width)
 
-    def kernel(self, order: Sequence[int], kept: set[int], extra: list[Store]) -> list[Any]:
-        """The arrays of the `extra` stores."""
-        keep = [i for i in order if i in kept]
-        types = [self.nodes[i][1] for i in keep]
-        stores = [Store(t, [2 * keep[k] for k in places], "by value") for t, places in _by_type(types).items()]
-        if not stores and not extra:
+    def kernel(self, order: Sequence[int], kept: set[int], extra: list[Written]) -> list[Any]:
+        """The arrays of `extra`."""
+        if not order and not extra:
             return []
-        arrays = run_kernel(self.name, self.nodes, order, self.homes, stores + extra, self.problems)
-        self.homes.update(zip(keep, _homes(types, arrays[: len(stores)])))
-        return arrays[len(stores) :]
+        keep = [i for i in order if i in kept and not isinstance(self.nodes[i][1], Table)]
+        bundle = _Bundle([self.nodes[i][1] for i in keep])
+        parts = bundle.split(list(map(handle_of, keep)))
+        written = [Written(t, handles, "by value") for t, handles in zip(bundle.types, parts)]
+        arrays, tables = run_kernel(self.name, self.nodes, order, self.homes, written + extra, self.problems)
+        self.homes.update(zip(keep, bundle.homes(arrays[: len(written)])))
+        self.homes.update(tables)
+        return arrays[len(written) :]
 
     def on_xla(self, order: Sequence[int]) -> None:
-        """Runs one elementary function for many nodes, or else one product or loop, which its picks follow."""
+        """Runs one elementary function for many nodes, or else one other node, which its picks follow."""
         kind, t, args, param = self.nodes[order[0]]
         if kind == "math":
-            columns = [self.collect(t, column) for column in zip(*(self.nodes[i][2] for i in order))]
+            columns = [self.array(t, column) for column in zip(*(self.nodes[i][2] for i in order))]
             function = lax.rem if param == "fmod" else getattr(lax, param)
-            self.homes.update(zip(order, Table(function(*columns), "by value").homes()))
-            return
-        results = self._product(t, args, *param) if kind == "matmul" else self._loop(args, param)
-        self.homes.update({i: results[self.nodes[i][3]] for i in order[1:]})
+            self.homes.update(zip(order, Slab(function(*columns), "by value").homes()))
+        elif kind == "scatter_add":
+            places, terms = map(self.table, args)
+            sums = jnp.zeros((t.size, self.width), t.type).at[places, np.arange(self.width, dtype=INDEX)[None]]
+            self.homes[order[0]] = Home(Slab(sums.add(terms, mode="promise_in_bounds"), "by value"), 0)
+        else:
+            results = self._product(t, args, *param) if kind == "matmul" else self._loop(args, param)
+            self.homes.update({i: results[self.nodes[i][3]] for i in order[1:]})
 
     def _product(self, t: str, args: Sequence[int], m: int, k: int, n: int) -> list[Home]:
-        a, b = self.collect(t, args[: m * k]).reshape(m, k, -1), self.collect(t, args[m * k :]).reshape(k, n, -1)
+        left, right = np.reshape(args[: m * k], (m, k)), np.reshape(args[m * k :], (k, n))
+        a, b = (self.array(t, x.ravel().tolist()).reshape(*x.shape, -1) for x in (left, right))
         product = jnp.einsum("ikp,kjp->pij", a, b, precision=lax.Precision.HIGHEST)
-        return Table(product.reshape(-1, m * n), "by problem").homes()
+
+        def without_zeros() -> Any:
+            is_term = (left != ZERO)[:, :, None, None] & (right != ZERO)[None, :, :, None]
+            return jnp.where(is_term, a[:, :, None] * b[None], 0).sum(1).transpose(2, 0, 1)
+
+        if ZERO in args:  # A constant zero times NaN is zero.
+            product = lax.cond(jnp.isnan(product).any(), without_zeros, lambda: product)
+        return Slab(product.reshape(-1, m * n), "by problem").homes()
+
+    def _arrays(self, bundle: _Bundle, handles: Sequence[int]) -> list[Any]:
+        return list(map(self.array, bundle.types, bundle.split(handles)))
 
     def _loop(self, args: Sequence[int], loop: Loop) -> list[Home]:
         """A loop of XLA's, whose body is kernels."""
-        rest, length = iter(args), loop.length or 0
+        given, firsts = loop.split(args)
+        fixed, carried = _Bundle(loop.invariants), _Bundle(loop.carries)
+        invariants = fixed.homes(self._arrays(fixed, given))
+        for k, (handle, t) in enumerate(zip(given, loop.invariants)):
+            if isinstance(t, Table):  # Read where it is, a shared table stays one copy.
+                invariants[k] = self.homes[node_of(handle)]
+        body = Function(loop.body.nodes, [*carried.split(loop.new_carries), *loop.rows])
+        outputs = [Output(t) for t in (*carried.types, *(stack.type for stack in loop.stacks))]
 
-        def arrays(types: Sequence[str], count: int) -> list[Any]:
-            """The next `count` rows of arguments: for each type, an array of shape (count, values, width)."""
-            rows = [list(itertools.islice(rest, len(types))) for _ in range(count)]
-            return [
-                self.collect(t, [row[k] for row in rows for k in places]).reshape(count, len(places), self.width)
-                for t, places in _by_type(types).items()
-            ]
-
-        invariants = _homes(loop.invariants, [x[0] for x in arrays(loop.invariants, 1)])
-        carries, inputs = [x[0] for x in arrays(loop.carries, 1)], arrays(loop.inputs, length)
-        parts = [
-            (t, [handles[k] for k in places])
-            for types, handles in zip((loop.carries, loop.outputs), loop.body.outputs)
-            for t, places in _by_type(types).items()
-        ]
-        body, outputs = Function(loop.body.nodes, [handles for _, handles in parts]), [Output(t) for t, _ in parts]
-
-        def step(carries: list[Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
-            operands = invariants, _homes(loop.carries, carries), _homes(loop.inputs, inputs)
-            results = [table.by_value() for table in run_graph(self.name, body, operands, outputs, self.problems)]
+        def step(carries: list[Any], number: Any) -> tuple[list[Any], list[Any]]:
+            homes = {INVARIANTS: invariants, CARRIES: carried.homes(carries), STEP: [Home(Slab(number, "shared"), 0)]}
+            slabs = run_graph(self.name, body, lambda operand, k: homes[operand][k or 0], outputs, self.problems)
+            results = [slab.by_value() for slab in slabs]
             return results[: len(carries)], results[len(carries) :]
 
+        carries = self._arrays(carried, firsts)
         if loop.length is None:
-            carries = lax.while_loop(lambda carries: carries[0][0].any(), lambda c: step(c, [])[0], carries)
-            return _homes(loop.carries, carries)
-        carries, stacks = lax.scan(step, carries, inputs, length)
-        stacks = [stack.reshape(-1, self.width) for stack in stacks]
-        return _homes(loop.carries, carries) + _homes(loop.outputs * length, stacks)
+            return carried.homes(lax.while_loop(lambda c: c[0][0].any(), lambda c: step(c, None)[0], carries))
+        numbers = jnp.arange(loop.length, dtype=INDEX)[:, None]
+        carries, stacks = lax.scan(step, carries, numbers, reverse=loop.is_reversed)
+        return carried.homes(carries) + [Home(Slab(stack.reshape(-1, self.width), "by value"), 0) for stack in stacks]

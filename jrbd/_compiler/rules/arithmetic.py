@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jrbd._compiler.graph import BOOL, FALSE, FLOATS, I32, I64, MATH, ONE, TRUE, ZERO, Graph, Unsupported
-from jrbd._compiler.rules.call import Call, Handles, each, handles
+from jrbd._compiler.graph.builder import Graph
+from jrbd._compiler.graph.nodes import BOOL, FALSE, FLOATS, I32, I64, MATH, ONE, TRUE, ZERO, Unsupported, negated
+from jrbd._compiler.rules.call import Call, Handles, NeedsOperands, Template, each, flat, handles
 
 # Beyond this many products, a loop beats straight-line code that no longer fits the instruction cache.
 _ROLLED_PRODUCTS = 4000
@@ -26,9 +27,9 @@ def _divide(g: Graph, t: str, a: int, b: int) -> int:
     if t in FLOATS:
         return g.div(t, a, b)
     # The processor traps on both of these; XLA gives -1 and the wrapped negative.
-    by_zero, by_minus_one = g.compare("eq", t, b, ZERO), g.compare("eq", t, b, ONE ^ 1)
+    by_zero, by_minus_one = g.compare("eq", t, b, ZERO), g.compare("eq", t, b, negated(ONE))
     quotient = g.div(t, a, g.select(t, g.either(by_zero, by_minus_one), ONE, b))
-    return g.select(t, by_zero, ONE ^ 1, g.select(t, by_minus_one, g.neg(a), quotient))
+    return g.select(t, by_zero, negated(ONE), g.select(t, by_minus_one, g.neg(a), quotient))
 
 
 def _remainder(g: Graph, t: str, a: int, b: int) -> int:
@@ -36,7 +37,7 @@ def _remainder(g: Graph, t: str, a: int, b: int) -> int:
 
 
 def _sign(g: Graph, t: str, a: int) -> int:
-    return g.select(t, g.compare("lt", t, ZERO, a), ONE, g.select(t, g.compare("lt", t, a, ZERO), ONE ^ 1, a))
+    return g.select(t, g.compare("lt", t, ZERO, a), ONE, g.select(t, g.compare("lt", t, a, ZERO), negated(ONE), a))
 
 
 def _logistic(g: Graph, t: str, a: int) -> int:
@@ -69,11 +70,11 @@ SCALAR: dict[str, Callable[..., int]] = {
     "gt": lambda g, t, a, b: g.compare("lt", t, b, a),
     "ge": lambda g, t, a, b: g.compare("le", t, b, a),
     "eq": lambda g, t, a, b: g.compare("eq", t, a, b),
-    "ne": lambda g, t, a, b: g.compare("eq", t, a, b) ^ 1,
-    "not": lambda g, t, a: _boolean(t, a) ^ 1,
+    "ne": lambda g, t, a, b: negated(g.compare("eq", t, a, b)),
+    "not": lambda g, t, a: negated(_boolean(t, a)),
     "and": lambda g, t, a, b: g.both(_boolean(t, a), b),
     "or": lambda g, t, a, b: g.either(_boolean(t, a), b),
-    "xor": lambda g, t, a, b: g.select(t, _boolean(t, a), b ^ 1, b),
+    "xor": lambda g, t, a, b: g.select(t, _boolean(t, a), negated(b), b),
     **{name: lambda g, t, *xs, name=name: g.math(name, t, *xs) for name in MATH if name != "fmod"},
 }
 """Each takes the graph, the operands' type, and one handle for each operand."""
@@ -94,9 +95,12 @@ def wrapped(c: Call, result: Handles) -> Handles:
     return each(wrap, result)
 
 
+def converted(t: str, source: str, g: Graph, x: Handles) -> Handles:
+    return x if source == t else each(functools.partial(g.convert, t, source), x)
+
+
 def _converted(c: Call, t: str, xs: Sequence[Handles]) -> list[Handles]:
-    sources = map(c.in_type, range(len(xs)))
-    return [x if s == t else each(functools.partial(c.graph.convert, t, s), x) for s, x in zip(sources, xs)]
+    return [converted(t, c.in_type(k), c.graph, x) for k, x in enumerate(xs)]
 
 
 def _elementwise(f: Callable[..., int]) -> Callable[..., Handles]:
@@ -144,7 +148,8 @@ def choose(g: Graph, t: str, which_type: str, which: Handles, cases: Sequence[Ha
     return result
 
 
-def _identity(g: Graph, t: str, name: str) -> int:
+def identity(g: Graph, t: str, name: str) -> int:
+    """What an operation of `SCALAR` gives for no operands."""
     if t == BOOL:
         return TRUE if name in ("and", "min") else FALSE
     if name in ("add", "mul"):
@@ -160,37 +165,48 @@ def _rows(x: Handles, axes: Sequence[int]) -> list[list[int]]:
     return x.transpose(*rest, *axes).reshape(*shape).tolist()
 
 
-def _reduction(name: str) -> Callable[..., Handles]:
-    def rule(c: Call, x: Handles, axes: Sequence[int]) -> Handles:
-        f = functools.partial(SCALAR[name], c.graph, c.type)
-        rows = [row or [_identity(c.graph, c.type, name)] for row in _rows(x, axes)]
-        return handles([functools.reduce(f, row) for row in rows], c.shape)
+def reduced(g: Graph, t: str, name: str, x: Handles, axes: Sequence[int]) -> Handles:
+    f = functools.partial(SCALAR[name], g, t)
+    totals = [functools.reduce(f, row or [identity(g, t, name)]) for row in _rows(x, axes)]
+    return handles(totals, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
-    return rule
+
+def accumulated(g: Graph, t: str, name: str, x: Handles, axis: int, reverse: bool) -> Handles:
+    f, step = functools.partial(SCALAR[name], g, t), -1 if reverse else 1
+    rows = [list(itertools.accumulate(row[::step], f))[::step] for row in _rows(x, [axis])]
+    return np.moveaxis(handles(rows, np.moveaxis(x, axis, -1).shape), -1, axis)
+
+
+def _reduction(name: str) -> Callable[..., Handles]:
+    return lambda c, x, axes: reduced(c.graph, c.type, name, x, axes)
 
 
 def _cumulative(name: str) -> Callable[..., Handles]:
-    def rule(c: Call, x: Handles, axis: int, reverse: bool) -> Handles:
-        f, step = functools.partial(SCALAR[name], c.graph, c.type), -1 if reverse else 1
-        rows = [list(itertools.accumulate(row[::step], f))[::step] for row in _rows(x, [axis])]
-        return np.moveaxis(handles(rows, np.moveaxis(x, axis, -1).shape), -1, axis)
-
-    return rule
+    return lambda c, x, axis, reverse: accumulated(c.graph, c.type, name, x, axis, reverse)
 
 
-def _matrix_product(c: Call, a: Handles, b: Handles) -> Handles:
-    g, t = c.graph, c.type
-    if a.size * b.shape[1] > _ROLLED_PRODUCTS and t in FLOATS and min(len(a), b.shape[1]) > 1:
-        c.needs_operands()
-        rows, columns = np.flatnonzero(a.any(1)), np.flatnonzero(b.any(0))
-        inner = np.flatnonzero(a.any(0) & b.any(1))
-        products, shape = (a > ONE + 1).sum(0) @ (b > ONE + 1).sum(1), (len(rows), len(inner), len(columns))
-        if products > max(_ROLLED_PRODUCTS, _ROLLED_DENSITY * math.prod(shape)):
-            args = (*a[np.ix_(rows, inner)].ravel().tolist(), *b[np.ix_(inner, columns)].ravel().tolist())
-            picks = g.picks(g.node("matmul", t, args, shape), [t] * (len(rows) * len(columns)))
-            result = np.zeros((len(a), b.shape[1]), np.int64)
-            result[np.ix_(rows, columns)] = handles(picks, shape[::2])
-            return result
+def _dense_product(g: Graph, t: str, a: Handles, b: Handles) -> Handles | None:
+    """The product as one node, if it is large and has few zeros."""
+    if a.size * b.shape[1] <= _ROLLED_PRODUCTS or t not in FLOATS or min(len(a), b.shape[1]) <= 1:
+        return None
+    if isinstance(g, Template):
+        raise NeedsOperands
+    rows, columns = np.flatnonzero(a.any(1)), np.flatnonzero(b.any(0))
+    inner = np.flatnonzero(a.any(0) & b.any(1))
+    shape = len(rows), len(inner), len(columns)
+    is_factor = [~np.isin(x, (ZERO, ONE, negated(ONE))) for x in (a, b)]
+    if is_factor[0].sum(0) @ is_factor[1].sum(1) <= max(_ROLLED_PRODUCTS, _ROLLED_DENSITY * math.prod(shape)):
+        return None
+    args = flat([a[np.ix_(rows, inner)], b[np.ix_(inner, columns)]])
+    picks = g.picks(g.node("matmul", t, tuple(args), shape), [t] * (len(rows) * len(columns)))
+    result = np.zeros((len(a), b.shape[1]), np.int64)
+    result[np.ix_(rows, columns)] = handles(picks, (len(rows), len(columns)))
+    return result
+
+
+def matrix_product(g: Graph, t: str, a: Handles, b: Handles) -> Handles:
+    if (product := _dense_product(g, t, a, b)) is not None:
+        return product
     add, mul, totals, columns = g.add, g.mul, [], b.T.tolist()
     for row in a.tolist():
         terms = [(k, x) for k, x in enumerate(row) if x]
@@ -203,25 +219,35 @@ def _matrix_product(c: Call, a: Handles, b: Handles) -> Handles:
     return handles(totals, (len(a), b.shape[1]))
 
 
-def _dot(c: Call, a: Handles, b: Handles, dimension_numbers: Any, preferred_element_type: Any) -> Handles:
-    if c.type == BOOL:
+def as_matrices(t: str, xs: Sequence[Handles], dimension_numbers: Any) -> list[Handles]:
+    """The operands of a `dot_general`, each with three axes: the batch, the rest, and those that are summed over."""
+    if t == BOOL:
         raise Unsupported("it has a `dot_general` of booleans")
     matrices = []
-    for x, summed, batch in zip(_converted(c, c.type, [a, b]), *dimension_numbers):
+    for x, summed, batch in zip(xs, *dimension_numbers):
         parts = batch, [i for i in range(x.ndim) if i not in (*summed, *batch)], summed
         shape = [math.prod(x.shape[i] for i in part) for part in parts]
         matrices.append(x.transpose(*itertools.chain(*parts)).reshape(shape))
-    return handles([_matrix_product(c, left, right.T) for left, right in zip(*matrices)], c.shape)
+    return matrices
 
 
-RULES: dict[str, Callable[..., Any]] = {
+def _dot(c: Call, a: Handles, b: Handles, dimension_numbers: Any, preferred_element_type: Any) -> Handles:
+    lefts, rights = as_matrices(c.type, _converted(c, c.type, [a, b]), dimension_numbers)
+    return handles([matrix_product(c.graph, c.type, left, right.T) for left, right in zip(lefts, rights)], c.shape)
+
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: _elementwise(f) for name, f in SCALAR.items()},
-    **{f"reduce_{name}": _reduction(name) for name in ("max", "min", "and", "or")},
-    **{"reduce_sum": _reduction("add"), "reduce_prod": _reduction("mul")},
-    **{f"cum{name}": _cumulative(op) for name, op in dict(sum="add", prod="mul", max="max", min="min").items()},
     "integer_pow": _integer_power,
     "round": _round,
     "select_n": lambda c, which, *cases: choose(c.graph, c.type, c.in_type(), which, cases),
     "convert_element_type": lambda c, x, new_dtype: _converted(c, c.type, [x])[0],
+}
+REDUCTIONS = {"reduce_sum": "add", "reduce_prod": "mul"} | {f"reduce_{op}": op for op in ("max", "min", "and", "or")}
+CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
+RULES: dict[str, Callable[..., Any]] = {
+    **ELEMENTWISE,
+    **{name: _reduction(operation) for name, operation in REDUCTIONS.items()},
+    **{name: _cumulative(operation) for name, operation in CUMULATIVE.items()},
     "dot_general": _dot,
 }

@@ -6,9 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jrbd._compiler.graph import I64, Graph
+from jrbd._compiler.graph.builder import Graph
+from jrbd._compiler.graph.nodes import I64
 
 Handles = np.ndarray
+LARGE = 2048
+"""Beyond this many elements, an array is worth keeping in a table and working on in a loop."""
+
+
+class Typed(NamedTuple):
+    """An array with its type, which its constants do not bear."""
+
+    type: str
+    handles: Handles
 
 
 class NeedsOperands(Exception):
@@ -25,7 +35,7 @@ class Call(NamedTuple):
     graph: Graph
     ins: Sequence[Any]
     outs: Sequence[Any]
-    run: Callable[[Graph, Any, Sequence[Handles]], list[Handles]]
+    run: Callable[[Graph, Any, Sequence[Any]], list[Any]]
 
     @property
     def type(self) -> str:
@@ -68,16 +78,18 @@ def each(f: Callable[..., int], *xs: Any) -> Handles:
     xs = tuple(map(np.asarray, xs))
     if any(x.shape != xs[0].shape for x in xs):
         xs = np.broadcast_arrays(*xs)
+    if xs[0].size > LARGE:
+        return _each_new_row(f, xs)
+    return _each(f, xs)
+
+
+def _each(f: Callable[..., int], xs: Sequence[np.ndarray]) -> Handles:
     return handles(list(map(f, *(x.ravel().tolist() for x in xs))), xs[0].shape)
 
 
-def constants(graph: Graph, type_: str, values: Any) -> Handles:
-    return each(functools.partial(graph.const, type_), values)
-
-
-def all_constant(graph: Graph, *xs: Handles) -> bool:
-    return all(map(graph.is_const, flat(xs)))
-
-
-def values_of(graph: Graph, type_: str, x: Handles) -> np.ndarray:
-    return np.array([graph.value(type_, handle) for handle in x.ravel().tolist()], type_).reshape(x.shape)
+def _each_new_row(f: Callable[..., int], xs: Sequence[np.ndarray]) -> Handles:
+    """Large arrays are often one row again and again, so a row like the one before it is not worked out anew."""
+    is_new = np.arange(len(xs[0])) == 0
+    for x in xs:
+        is_new[1:] |= (x[1:] != x[:-1]).any(tuple(range(1, x.ndim)))
+    return _each(f, [x[is_new] for x in xs])[is_new.cumsum() - 1]

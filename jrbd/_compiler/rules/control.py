@@ -1,149 +1,186 @@
-"""Rules for calls, branches and loops. Every lane computes every branch, and keeps the one it takes."""
+"""Rules for calls, branches and loops. Each lane keeps the side of a branch that it takes."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jrbd._compiler import unstable
-from jrbd._compiler.graph import BOOL, FALSE, TRUE, ZERO, Graph, Loop, Unsupported, pruned
-from jrbd._compiler.rules.arithmetic import choose
-from jrbd._compiler.rules.call import Call, Handles, each, flat, handles, type_of
+from jrbd._compiler.graph.builder import Graph
+from jrbd._compiler.graph.nodes import BOOL, FALSE, INDEX, TRUE, ZERO, Unsupported
+from jrbd._compiler.rules import arithmetic, rolled, scattered, tables
+from jrbd._compiler.rules.body import Body
+from jrbd._compiler.rules.call import Call, Handles, Typed, each, flat, handles, type_of
+from jrbd._compiler.rules.scattered import Scattered, Value
 
 # A scan that unrolls to fewer nodes than this is unrolled, which keeps the zeros and constants in its carries.
 _UNROLLED_NODES = 2000
+# A side of a branch with this many nodes costs more than asking whether any lane takes it.
+_COSTLY_NODES = 100
 
 
-def _call(c: Call, *xs: Handles, jaxpr: Any = None, call_jaxpr: Any = None, **rules_and_names: Any) -> list[Handles]:
+def _call(c: Call, *xs: Value, jaxpr: Any = None, call_jaxpr: Any = None, **rules_and_names: Any) -> list[Value]:
     return c.run(c.graph, call_jaxpr if jaxpr is None else jaxpr, xs)
 
 
-def _linear_solve(c: Call, *xs: Handles, const_lengths: Any, jaxprs: Any) -> list[Handles]:
+def _linear_solve(c: Call, *xs: Handles, const_lengths: Any, jaxprs: Any) -> list[Value]:
     start = const_lengths.matvec + const_lengths.vecmat
     return c.run(c.graph, jaxprs.solve, xs[start : start + const_lengths.solve] + xs[sum(const_lengths) :])
 
 
-def _fused(c: Call, *xs: Handles, program: Any, rank: int, summed: Sequence[bool]) -> list[Handles]:
+def _stacked(rows: Sequence[Value], shape: tuple[int, ...]) -> Handles:
+    return handles(list(map(scattered.dense, rows)), shape)
+
+
+def _fused(c: Call, *xs: Handles, program: Any, rank: int, summed: Sequence[bool]) -> list[Value]:
+    if not rank:
+        return c.run(c.graph, program.jaxpr, xs)
     batch = np.broadcast_shapes(*(x.shape[:rank] for x in xs), (1,) * rank)
     operands = [np.broadcast_to(x, batch + x.shape[rank:]) for x in xs]
-    results = [np.zeros(aval.shape, np.int64) for aval in c.outs]
-    for index in np.ndindex(batch):
-        ys = c.run(c.graph, program.jaxpr, [x[(*index, ...)] for x in operands])
-        for result, y, aval, is_summed in zip(results, ys, c.outs, summed):
-            if is_summed:
-                result[...] = each(functools.partial(c.graph.add, type_of(aval)), result, y)
-            else:
-                result[index] = y
+    problems = [c.run(c.graph, program.jaxpr, [x[(*index, ...)] for x in operands]) for index in np.ndindex(batch)]
+    results = []
+    for k, (aval, is_summed) in enumerate(zip(c.outs, summed)):
+        rows = [ys[k] for ys in problems]
+        if is_summed:
+            add = functools.partial(scattered.added, c.graph, type_of(aval))
+            zeros = np.zeros(aval.shape[rank:], np.int64)
+            results.append(scattered.reshaped(functools.reduce(add, rows, zeros), aval.shape))
+        else:
+            results.append(_stacked(rows, aval.shape))
     return results
 
 
+def _side(c: Call, branch: Any, xs: Sequence[Handles]) -> list[Value]:
+    """One side of a branch. A costly one is skipped where the graph's guard is false in every lane."""
+    body = Body(c.graph)
+    results = c.run(body, branch, list(map(body.imported, xs)))
+    if body.operations() < _COSTLY_NODES:
+        return c.run(c.graph, branch, xs)
+    c.needs_operands()
+    types = list(map(type_of, c.outs))
+    parts = iter(body.once([part for t, y in zip(types, results) for part in scattered.parts_of(t, y)]))
+    return [
+        Scattered(c.graph, t, next(parts), next(parts), next(parts)) if isinstance(y, Scattered) else next(parts)
+        for t, y in zip(types, results)
+    ]
+
+
+def _only_if(g: Graph, is_taken: int, x: Value) -> Value:
+    """A value whose listed terms are zero in the lanes that do not take its side."""
+    if not isinstance(x, Scattered):
+        return x
+    terms = rolled.chosen(g, x.type, Typed(BOOL, np.array(is_taken)), [np.full_like(x.terms, ZERO), x.terms])
+    return Scattered(g, x.type, x.base, x.places, terms)
+
+
 def _cond(c: Call, which: Handles, *xs: Handles, branches: Sequence[Any], branches_platforms: Any = None) -> Any:
-    g, t = c.graph, c.in_type()
+    g, index = c.graph, Typed(c.in_type(), tables.loaded(c.graph, which))
     if branches_platforms is not None:  # A graph serves every platform, so it takes the default branch.
         if None not in branches_platforms:
             raise Unsupported("it has a `platform_dependent` without a default")
         return c.run(g, branches[branches_platforms.index(None)], xs)
-    outer, cases = g.guard, []
+    outer_guard, sides = g.guard, []
     for i, branch in enumerate(branches):
-        is_taken = choose(g, BOOL, t, which, [np.array(int(k == i)) for k in range(len(branches))]).item()
+        is_this = [np.array(TRUE if k == i else FALSE) for k in range(len(branches))]
+        is_taken = arithmetic.choose(g, BOOL, *index, is_this).item()
         if is_taken == TRUE:
             return c.run(g, branch, xs)
-        g.guard = g.both(outer, is_taken)
-        cases.append([np.zeros(a.shape, np.int64) for a in c.outs] if is_taken == FALSE else c.run(g, branch, xs))
-        g.guard = outer
-    return [choose(g, type_of(aval), t, which, options) for aval, options in zip(c.outs, zip(*cases))]
-
-
-def _types(avals: Sequence[Any]) -> list[str]:
-    return [type_of(aval) for aval in avals for _ in range(aval.size)]
-
-
-def _split(values: Sequence[int], shapes: Sequence[tuple[int, ...]]) -> list[Handles]:
-    ends = np.cumsum([0, *map(math.prod, shapes)])
-    return [handles(values[start:end], shape) for start, end, shape in zip(ends, ends[1:], shapes)]
-
-
-class _Body:
-    """The graph of a loop's body, in which the constants among the invariants are still constants."""
-
-    def __init__(self, outer: Graph) -> None:
-        self.outer, self.graph = outer, Graph()
-        self._invariants: dict[tuple[int, str], int] = {}
-
-    def invariant(self, t: str, handle: int) -> int:
-        if self.outer.is_const(handle):
-            return self.graph.const(t, self.outer.value(t, handle))
-        index = self._invariants.setdefault((handle & ~1, t), len(self._invariants))
-        return self.graph.node("input", t, (), (0, index)) ^ (handle & 1)
-
-    def invariants(self, xs: Sequence[Handles], avals: Sequence[Any]) -> list[Handles]:
-        return [each(functools.partial(self.invariant, type_of(aval)), x) for x, aval in zip(xs, avals)]
-
-    def inputs(self, operand: int, types: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> list[Handles]:
-        return _split([self.graph.node("input", t, (), (operand, i)) for i, t in enumerate(types)], shapes)
-
-    def close(self, outputs: list[list[int]], length: int | None, args: list[int], *types: list[str]) -> list[int]:
-        """Adds the loop to the outer graph. `types` are those of the carries, and of a step's inputs and outputs."""
-        body = pruned(self.graph.nodes, outputs)
-        read = {param for kind, _, _, param in body.nodes if kind == "input"}
-        invariants = [handle if (0, i) in read else ZERO for (handle, _), i in self._invariants.items()]
-        loop = Loop(body, length, [t for _, t in self._invariants], *types)
-        node = self.outer.node("loop", "", (*invariants, *args), loop)
-        return self.outer.picks(node, loop.carries + loop.outputs * (length or 0))
+        g.guard = g.both(outer_guard, is_taken)
+        ys = [np.zeros(aval.shape, np.int64) for aval in c.outs] if is_taken == FALSE else _side(c, branch, xs)
+        g.guard = outer_guard
+        sides.append([_only_if(g, is_taken, y) for y in ys])
+    results = []
+    for aval, options in zip(c.outs, zip(*sides)):
+        base = rolled.chosen(g, type_of(aval), index, list(map(scattered.base_of, options)))
+        results.append(scattered.with_terms(g, type_of(aval), base, list(options)))
+    return results
 
 
 def _while(c: Call, *xs: Handles, cond_nconsts: int, cond_jaxpr: Any, body_nconsts: int, body_jaxpr: Any) -> Any:
     c.needs_operands()
-    g, n, body = c.graph, cond_nconsts + body_nconsts, _Body(c.graph)
-    (first,) = c.run(g, cond_jaxpr, xs[:cond_nconsts] + xs[n:])
-    types, shapes = [BOOL] * (1 + first.size) + _types(c.outs), [(), first.shape, *(a.shape for a in c.outs)]
-    consts = body.invariants(xs[:n], c.ins)
-    # A vmapped loop has one condition for each leading index of its carries.
-    running, active, *carries = body.inputs(1, types, shapes)
-    inner = body.graph
-    inner.guard = running.item()
-    stepped = c.run(inner, body_jaxpr, consts[cond_nconsts:] + carries)
-    for i, (aval, new) in enumerate(zip(c.outs, stepped)):
-        mask = active.reshape(active.shape + (1,) * (new.ndim - active.ndim))
-        carries[i] = each(functools.partial(inner.select, type_of(aval)), mask, new, carries[i])
+    n_consts, types, body = cond_nconsts + body_nconsts, list(map(type_of, c.outs)), Body(c.graph)
 
-    def flags(graph: Graph, condition: Handles, allowed: Any) -> list[int]:
-        active = flat([each(graph.both, condition, allowed)])
-        return [functools.reduce(graph.either, active, FALSE), *active]
+    def flags(graph: Graph, consts: Sequence[Handles], carries: Sequence[Handles], allowed: Any) -> list[Handles]:
+        """Whether the loop goes on at all, and for which leading indices: a vmapped loop has a condition for each."""
+        (condition,) = c.run(graph, cond_jaxpr, [*consts[:cond_nconsts], *carries])
+        active = each(graph.both, tables.loaded(graph, condition), allowed)
+        return [np.array(functools.reduce(graph.either, flat([active]), FALSE)), active]
 
-    going = flags(inner, c.run(inner, cond_jaxpr, consts[:cond_nconsts] + carries)[0], active)
-    results = body.close([going + flat(carries), []], None, flags(g, first, g.guard) + flat(xs[n:]), types, [], [])
-    return _split(results, shapes)[2:]
+    running, active = (body.carry(BOOL, x) for x in flags(c.graph, xs, xs[n_consts:], c.graph.guard))
+    body.guard, active = running.item(), tables.loaded(body, active)
+    consts = list(map(body.imported, xs[:n_consts]))
+    old = list(map(body.carry, types, xs[n_consts:]))
+    stepped = c.run(body, body_jaxpr, consts[cond_nconsts:] + old)
+    new = []
+    for t, before, after in zip(types, old, stepped):  # A lane that has finished keeps its carries.
+        mask = active.reshape(active.shape + (1,) * (before.ndim - active.ndim))
+        new.append(rolled.chosen(body, t, Typed(BOOL, mask), [before, scattered.dense(after)]))
+    (_, _, *results), _ = body.close(None, flags(body, consts, new, active) + new)
+    return results
 
 
-def _scan(c: Call, *xs: Handles, jaxpr: Any, length: int, reverse: bool, unroll: Any, **layout: Any) -> Any:
+class _Scan:
+    """One scan, to be written out step by step or as a loop."""
+
+    def __init__(self, c: Call, xs: Sequence[Handles], jaxpr: Any, counts: tuple[int, int], length: int) -> None:
+        n_consts, n_carries = counts
+        self.c, self.jaxpr, self.length = c, jaxpr, length
+        operands = [Typed(type_of(aval), x) for aval, x in zip(c.ins, xs)]
+        self.consts, self.carries = xs[:n_consts], operands[n_consts : n_consts + n_carries]
+        self.inputs, self.stacks = operands[n_consts + n_carries :], c.outs[n_carries:]
+
+    def unrolled(self, reverse: bool) -> list[Value]:
+        carries: list[Value] = [carry.handles for carry in self.carries]
+        rows = {}
+        for i in range(self.length)[:: -1 if reverse else 1]:
+            inputs = [x.handles[i, ...] for x in self.inputs]
+            results = self.c.run(self.c.graph, self.jaxpr, [*self.consts, *carries, *inputs])
+            carries, rows[i] = results[: len(carries)], results[len(carries) :]
+        return carries + [_stacked([rows[i][k] for i in sorted(rows)], y.shape) for k, y in enumerate(self.stacks)]
+
+    def rolled(self, reverse: bool) -> list[Value] | None:
+        """None if it is short enough to unroll."""
+        body = Body(self.c.graph)
+        old = [body.carry(*carry) for carry in self.carries]
+        operands = [*map(body.imported, self.consts), *old, *(body.row(*x) for x in self.inputs)]
+        results = self.c.run(body, self.jaxpr, operands)
+        # Each step costs something to write out, even one that only moves elements.
+        if self.length * (body.operations() + 4) < _UNROLLED_NODES:
+            return None
+        new = results[: len(old)]
+        rows = [Typed(type_of(y), scattered.dense(row)) for y, row in zip(self.stacks, results[len(old) :])]
+
+        # The terms that each step adds to a carry leave the loop as rows, and are added after it.
+        sums = _sums_of_terms(body, old, new, rows)
+        for total in sums.values():
+            rows += [Typed(INDEX, total.places), Typed(total.type, total.terms)]
+        following = [old[k] if k in sums else scattered.dense(x) for k, x in enumerate(new)]
+        carries, stacks = body.counted(self.length, following, rows, reverse)
+        lasts: list[Value] = list(carries)
+        listed = iter(stacks[len(self.stacks) :])
+        for k, total in sums.items():
+            lasts[k] = Scattered(self.c.graph, total.type, carries[k], next(listed), next(listed))
+        return lasts + stacks[: len(self.stacks)]
+
+
+def _sums_of_terms(body: Body, old: Sequence[Handles], new: Sequence[Value], rows: list[Typed]) -> dict[int, Scattered]:
+    """The carries that a step only adds listed terms to, and that nothing in the loop reads."""
+    sums = {k: x for k, x in enumerate(new) if isinstance(x, Scattered) and np.array_equal(x.base, old[k])}
+    if not sums:
+        return {}
+    others = [scattered.dense(x) for k, x in enumerate(new) if k not in sums] + [row.handles for row in rows]
+    is_read = body.carries_read_by(others + [part for x in sums.values() for part in (x.places, x.terms)])
+    return {k: x for k, x in sums.items() if not is_read[k]}
+
+
+def _scan(c: Call, *xs: Handles, jaxpr: Any, length: int, reverse: bool, unroll: Any, **layout: Any) -> list[Value]:
     c.needs_operands()
-    n_consts, n_carries = unstable.scan_counts(layout, len(xs))
-    layout.pop("linear", None), layout.pop("_split_transpose", None)  # pyright: ignore[reportUnusedExpression]
-    if layout:
-        raise Unsupported(f"`scan` has a parameter that is not known, `{next(iter(layout))}`")
-    n, steps, body = n_consts + n_carries, range(length)[:: -1 if reverse else 1], _Body(c.graph)
-    ins, outs = jaxpr.in_avals, jaxpr.out_avals
-    parts = ins[n_consts:n], ins[n:], outs[n_carries:]
-    types, shapes = [_types(part) for part in parts], [[aval.shape for aval in part] for part in parts]
-    body.graph.guard = body.invariant(BOOL, c.graph.guard)
-    operands = body.invariants(xs[:n_consts], ins) + body.inputs(1, types[0], shapes[0])
-    results = c.run(body.graph, jaxpr, operands + body.inputs(2, types[1], shapes[1]))
-    carries, inputs, ys = list(xs[n_consts:n]), [[x[i, ...] for x in xs[n:]] for i in steps], []
-    if length < 2 or unroll in (0, length) or length * len(body.graph.nodes) < _UNROLLED_NODES:
-        for step in inputs:
-            results = c.run(c.graph, jaxpr, [*xs[:n_consts], *carries, *step])
-            carries = results[:n_carries]
-            ys.append(results[n_carries:])
-    else:
-        args = flat(carries) + [handle for step in inputs for handle in flat(step)]
-        picks = body.close([flat(results[:n_carries]), flat(results[n_carries:])], length, args, *types)
-        results, width = _split(picks, shapes[0] + shapes[2] * length), len(shapes[2])
-        carries, ys = results[:n_carries], [results[n_carries + i * width :][:width] for i in range(length)]
-    ys = ys[::-1] if reverse else ys
-    return carries + [handles([y[k] for y in ys], aval.shape) for k, aval in enumerate(c.outs[n_carries:])]
+    scan = _Scan(c, xs, jaxpr, unstable.scan_counts(layout, len(xs)), length)
+    if unknown := layout.keys() - {"linear", "_split_transpose"}:
+        raise Unsupported(f"`scan` has a parameter that is not known, `{min(unknown)}`")
+    results = None if length < 2 or unroll in (0, length) else scan.rolled(reverse)
+    return scan.unrolled(reverse) if results is None else results
 
 
 CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "custom_jvp_call", "custom_vjp_call")

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jrbd._compiler.rules.call import Call, Handles, constants
+from jrbd._compiler.rules.call import Call, Handles
+from jrbd._compiler.rules.tables import constants
 
 
 def _broadcast(c: Call, x: Handles, shape: Sequence[int], broadcast_dimensions: Sequence[int]) -> Handles:

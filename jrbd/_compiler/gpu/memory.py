@@ -7,16 +7,22 @@ from typing import Any, Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jrbd._compiler.graph import BOOL, I32, Node, constant_value
+from jrbd._compiler.graph.nodes import BOOL, I32, Data, Node, constant_value, is_negated, node_of
 
 Layout = Literal["by value", "by problem", "shared"]
 """The shape is (values, problems), (problems, values) or (values,). The first is the one that threads read in step."""
 
 
 @dataclasses.dataclass(eq=False)
-class Table:
+class Slab:
+    """Values of one type, for every problem."""
+
     array: Any
     layout: Layout
+
+    @classmethod
+    def of(cls, data: Data) -> "Slab":
+        return cls(jnp.asarray(data.values, stored(str(data.values.dtype))), "shared")
 
     def by_value(self) -> Any:
         """The array with a row for each value, and one column or one for each problem."""
@@ -29,10 +35,14 @@ class Table:
 
 
 class Home(NamedTuple):
-    """Where a node's value lies."""
+    """Where a node's value lies. A table's entries follow one another from there."""
 
-    table: Table
+    slab: Slab
     position: int
+
+    def table(self, size: int, width: int) -> Any:
+        """As an array of shape (size, width)."""
+        return jnp.broadcast_to(self.slab.by_value()[self.position : self.position + size], (size, width))
 
 
 def stored(t: str) -> str:
@@ -43,22 +53,22 @@ def stored(t: str) -> str:
 def collect(nodes: Sequence[Node], homes: Mapping[int, Home], t: str, handles: Sequence[int], width: int) -> Any:
     """These values, as an array of shape (values, width). XLA fuses the gathers into whatever reads them."""
     constants, sources = np.zeros(len(handles), stored(t)), {}
-    is_negated = np.zeros((len(handles), 1), bool)
+    signs = np.zeros((len(handles), 1), bool)
     for k, handle in enumerate(handles):
-        kind, _, _, param = nodes[handle >> 1]
+        kind, _, _, param = nodes[node_of(handle)]
         if kind == "const":
             constants[k] = constant_value(t, param, handle)
             continue
-        table, position = homes[handle >> 1]
-        if table not in sources:
-            sources[table] = np.full(len(handles), -1, np.int32)
-        sources[table][k], is_negated[k] = position, handle & 1
+        slab, position = homes[node_of(handle)]
+        if slab not in sources:
+            sources[slab] = np.full(len(handles), -1, np.int32)
+        sources[slab][k], signs[k] = position, is_negated(handle)
     result = constants[:, None]
-    for table, positions in sources.items():
-        rows = table.by_value()
-        if not np.array_equal(positions, np.arange(len(rows))):
+    for slab, positions in sources.items():
+        rows = slab.by_value()
+        if len(rows) != len(positions) or not np.array_equal(positions, np.arange(len(rows))):
             rows = rows.at[positions.clip(0)].get(mode="promise_in_bounds")
         result = rows if positions.min() >= 0 else jnp.where(positions[:, None] >= 0, rows, result)
-    if is_negated.any():
-        result = jnp.where(is_negated, 1 - result if t == BOOL else -result, result)
+    if signs.any():
+        result = jnp.where(signs, 1 - result if t == BOOL else -result, result)
     return jnp.broadcast_to(result, (len(handles), width))

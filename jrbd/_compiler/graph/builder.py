@@ -1,122 +1,35 @@
-"""The scalar graph that every back end compiles.
-
-A value is a handle, `2 * node + sign`, so that negation is free and `a * b` and `-a * b` share a node. On a boolean
-the sign means "not". Constants have no type of their own: they take that of the operation that reads them.
-"""
+"""Builds a scalar graph. This is the compiler's hot loop, so it works on the bits of handles itself."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-KINDS = {
-    "const": "`param`, a number that is not negative, or NaN",
-    "input": "element `param[1]` of operand `param[0]`",
-    "add": "a + b; integers wrap",
-    "mul": "a * b",
-    "fma": "a * b + c, rounded once; only `contract` makes it",
-    "div": "a / b; integers round towards zero, and never overflow or divide by zero",
-    "abs": "|a|, of a float",
-    "sqrt": "the square root",
-    "floor": "the largest whole float that is at most a",
-    "rint": "the nearest whole float, ties to even",
-    "lt": "a < b, for a and b of type `param`",
-    "le": "a <= b, likewise",
-    "eq": "a == b, likewise",
-    "and": "a and b, of booleans",
-    "select": "b if a else c",
-    "convert": "a, from type `param`; to an integer it truncates and saturates, and NaN gives 0",
-    "math": "the function `param` of C's math.h, one of `MATH`",
-    "matmul": "the product of an m × k and a k × n matrix, both row-major in the arguments; `param` is (m, k, n)",
-    "loop": "runs `param`, a `Loop`",
-    "pick": "result `param` of a matmul or a loop",
-}
+from jrbd._compiler.graph.nodes import (
+    BOOL,
+    COMPARISONS,
+    F32,
+    F64,
+    FALSE,
+    FLOATS,
+    I32,
+    INDEX,
+    MATH,
+    ONE,
+    TRUE,
+    ZERO,
+    Data,
+    Function,
+    Node,
+    Table,
+    Unsupported,
+    as_type,
+    constant_value,
+    renamed,
+)
 
-MATH: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "fmod")},
-    **{name: getattr(np, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "pow")},
-    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log1p")},
-    "erf": math.erf,
-    "erfc": math.erfc,
-}
-
-F32, F64, I32, I64, BOOL = TYPES = ("float32", "float64", "int32", "int64", "bool")
-FLOATS = (F32, F64)
-SIZES = {F32: 4, F64: 8, I32: 4, I64: 8, BOOL: 1}
-ZERO, ONE = 0, 2
-FALSE, TRUE = 0, 1
 MAX_NODES = 4_000_000
-
-Node = tuple[str, str, tuple[int, ...], Any]
-"""A kind, the result's type, the handles of the arguments, and a parameter."""
-
-
-class Unsupported(Exception):
-    """A function cannot be written as a scalar graph. The message names the cause."""
-
-
-class Function(NamedTuple):
-    """A finished graph. Each node comes after its arguments, and node 0 is the constant zero."""
-
-    nodes: list[Node]
-    outputs: list[list[int]]
-
-
-class Loop:
-    """Runs `body` either `length` times or, if that is None, while the first carry is true in any lane.
-
-    The body's operands are the invariants, the carries and one step's inputs; its outputs are the new carries and one
-    step's outputs. The node's arguments are the invariants, the first carries and every step's inputs in turn; its
-    results are the last carries and every step's outputs in turn. The other fields give the types of these parts.
-    A body that runs until a condition leaves the carries of finished lanes as they are.
-    """
-
-    def __init__(self, body: Function, length: int | None, *types: Sequence[str]) -> None:
-        self.body, self.length = body, length
-        self.invariants, self.carries, self.inputs, self.outputs = map(list, types)
-
-    def __repr__(self) -> str:
-        """All of it, since the kernel cache knows a graph by its text."""
-        return f"Loop({vars(self)})"
-
-
-def pruned(nodes: Sequence[Node], outputs: Iterable[Sequence[int]]) -> Function:
-    """The nodes that the outputs depend on, in their order."""
-    outputs = list(outputs)
-    live = bytearray(len(nodes))
-    live[0] = True
-    for output in outputs:
-        for handle in output:
-            live[handle >> 1] = True
-    for i in range(len(nodes) - 1, 0, -1):
-        if live[i]:
-            for handle in nodes[i][2]:
-                live[handle >> 1] = True
-    return reordered(nodes, outputs, [i for i in range(len(nodes)) if live[i]])
-
-
-def reordered(nodes: Sequence[Node], outputs: Iterable[Sequence[int]], order: Iterable[int]) -> Function:
-    """The same function with just these nodes, in this order."""
-    new, kept = [0] * len(nodes), []
-    for i in order:
-        kind, type_, args, param = nodes[i]
-        new[i] = 2 * len(kept)
-        kept.append((kind, type_, tuple([new[h >> 1] | (h & 1) for h in args]), param))
-    return Function(kept, [[new[h >> 1] | (h & 1) for h in output] for output in outputs])
-
-
-def constant_value(type_: str, magnitude: float, handle: int) -> Any:
-    """What a handle to the constant `magnitude` stands for."""
-    if type_ == BOOL:
-        return bool(handle & 1)
-    value = -magnitude if handle & 1 else magnitude
-    return float(value) if type_ in FLOATS else _wrapped(type_, int(value)) if type_ in TYPES else value
-
-
-def _wrapped(type_: str, value: int) -> int:
-    half = 1 << (8 * SIZES[type_] - 1)
-    return (value + half) % (2 * half) - half
 
 
 class Graph:
@@ -130,7 +43,7 @@ class Graph:
         """False in the lanes that do not take the branch being built, where a loop must not wait for its condition."""
         self.const(F64, 0), self.const(F64, 1)  # pyright: ignore[reportUnusedExpression]
 
-    def node(self, kind: str, type_: str, args: tuple[int, ...], param: Any = None) -> int:
+    def node(self, kind: str, type_: str | Table, args: tuple[int, ...], param: Any = None) -> int:
         key = (kind, type_, args, param)
         handle = self._index.get(key)
         if handle is None:
@@ -146,7 +59,7 @@ class Graph:
         if type_ == F32:
             with np.errstate(over="ignore"):
                 value = np.float32(value)
-        value = float(value) if type_ in FLOATS else _wrapped(type_, int(value)) if type_ in TYPES else value
+        value = as_type(type_, value)
         magnitude = abs(value) if value == value else math.nan
         handle = self.node("const", "", (), magnitude)
         if handle not in self._values:
@@ -177,8 +90,8 @@ class Graph:
             return self.const(t, self.value(t, a) + self.value(t, b))
         if a == b ^ 1:
             return ZERO
-        sign = a & 1
-        return self.node("add", t, (a ^ sign, b ^ sign)) ^ sign
+        # The sign stays inside, since `-(b - a)` is the zero of the wrong sign, and one over that the wrong infinity.
+        return self.node("add", t, (b, a) if a & 1 > b & 1 else (a, b))
 
     def mul(self, t: str, a: int, b: int) -> int:
         if a > b:
@@ -268,11 +181,41 @@ class Graph:
             value = min(max(value, np.iinfo(t).min), np.iinfo(t).max) if value == value else 0
         return self.const(t, value)
 
-    def picks(self, node: int, types: Iterable[str]) -> list[int]:
+    def picks(self, node: int, types: Iterable[str | Table]) -> list[int]:
         return [self.node("pick", t, (node,), i) for i, t in enumerate(types)]
 
+    def data(self, values: np.ndarray) -> int:
+        """A constant table."""
+        return self.node("data", Table(str(values.dtype), values.size), (), Data(values))
+
+    def pack(self, t: str, values: Sequence[int]) -> int:
+        """A table of these values."""
+        if all(map(self.is_const, values)):
+            return self.data(np.array([self.value(t, handle) for handle in values], t))
+        return self.node("pack", Table(t, len(values)), tuple(values))
+
+    def table_type(self, table: int) -> Table:
+        return self.nodes[table >> 1][1]
+
+    def entry(self, table: int, position: int) -> int:
+        """An entry of a table that is known before the graph runs."""
+        kind, (t, _), args, param = self.nodes[table >> 1]
+        if kind == "data":
+            return self.const(t, param.values[position].item())
+        if kind == "pack":
+            return args[position]
+        if kind == "input" and param[1] is None:
+            return self.node("input", t, (), (param[0], position))
+        return self.node("load", t, (table, ZERO), position)
+
+    def load(self, table: int, index: int, offset: int = 0) -> int:
+        """Entry `index + offset` of a table. The caller sees to it that there is one."""
+        if index in self._values:
+            return self.entry(table, self.value(INDEX, index) + offset)
+        return self.node("load", self.table_type(table).type, (table, index), offset)
+
     def inline(self, function: Function, operands: Sequence[Sequence[int]]) -> list[list[int]]:
-        """The outputs of a function without loops or matrix products, folded anew for these operands."""
+        """The outputs of a function without tables, loops or matrix products, folded anew for these operands."""
         new: list[int] = []
         add, mul = self.add, self.mul
         for kind, t, args, param in function.nodes:
@@ -280,12 +223,13 @@ class Graph:
                 a, b = new[args[0] >> 1], new[args[1] >> 1]
                 new.append(mul(t, a, b) if a and b else ZERO)
             elif kind == "add":
-                new.append(add(t, new[args[0] >> 1], self.neg(new[args[1] >> 1]) if args[1] & 1 else new[args[1] >> 1]))
+                a, b = new[args[0] >> 1], new[args[1] >> 1]
+                new.append(add(t, a and a ^ (args[0] & 1), b and b ^ (args[1] & 1)))
             elif kind == "input":
                 new.append(operands[param[0]][param[1]])
             else:
-                new.append(self._rebuild(kind, t, [new[h >> 1] ^ (h & 1) for h in args], param))
-        return [[new[h >> 1] ^ (h & 1) for h in output] for output in function.outputs]
+                new.append(self._rebuild(kind, t, renamed(args, new), param))
+        return [renamed(output, new) for output in function.outputs]
 
     def _rebuild(self, kind: str, t: str, args: list[int], param: Any) -> int:
         if kind == "const":
@@ -301,7 +245,7 @@ class Graph:
             return self.div(t, *args)
         if kind == "math":
             return self.math(param, t, *args)
-        return self.compare(kind, param, *args) if kind in ("lt", "le", "eq") else self.unary(kind, t, *args)
+        return self.compare(kind, param, *args) if kind in COMPARISONS else self.unary(kind, t, *args)
 
 
 def numeric(handle: int) -> int:

@@ -1,0 +1,1 @@
+"""The scalar graph that every back end compiles, and the passes over it."""
