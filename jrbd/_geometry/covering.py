@@ -1,9 +1,8 @@
 """Covers surfaces with spheres that stick out as little as possible, on the host.
 
-A sphere whose centre is `depth` inside a solid sticks out by at most `radius - depth`: its overhang. For one overhang,
-choosing centres is a set cover, which is solved greedily. The overhang is bisected until few enough spheres do, and
-their centres are then moved to where they serve best. At the end each small triangle lies whole in one sphere, so the
-cover is exact, however rough the search was.
+A sphere whose centre is `depth` inside a solid sticks out by at most `radius - depth`: its overhang. Spheres are added one
+at a time where the overhang is worst, and after each all centres move to where they serve best. At the end each small
+triangle lies whole in one sphere, so the cover is exact, however rough the search was.
 """
 
 from collections.abc import Sequence
@@ -13,10 +12,10 @@ import numpy as np
 
 from jrbd._geometry.primitives import Surface
 
-_CELLS = 56
+_CELLS = 48
 """The number of grid cells along the diagonal of a surface's bounding box."""
-_CANDIDATES, _SAMPLES = 500, 1500
-_BISECTIONS, _REFINEMENTS = 10, 10
+_SAMPLES = 1500
+_REFINEMENTS = 12
 
 
 class Spheres(NamedTuple):
@@ -52,17 +51,17 @@ def _thinned(points: np.ndarray, spacing: float) -> np.ndarray:
     return points[np.unique(np.ravel_multi_index(cells.T, cells.max(0) + 1), return_index=True)[1]]
 
 
-def _spread_out(points: np.ndarray, count: int, first: int) -> np.ndarray:
-    """The indices of up to `count` points, each the farthest from those before it."""
-    chosen, nearest, columns = [first], np.full(len(points), np.inf), points.T.copy()
+def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` of the points, each the farthest from those before it."""
+    chosen, nearest, columns = [0], np.full(len(points), np.inf), points.T.copy()
     for _ in range(min(count, len(points)) - 1):
         nearest = np.minimum(nearest, ((columns - columns[:, chosen[-1], None]) ** 2).sum(0))
         chosen.append(int(nearest.argmax()))
-    return np.array(chosen)
+    return points[chosen]
 
 
-class _Solid:
-    """A surface in small triangles, and the points of a grid that lie in it or on it, with their depths."""
+class _Cover:
+    """A surface's small triangles, the points of a grid that lie in it or on it, and the centres chosen from those."""
 
     def __init__(self, surface: Surface) -> None:
         from scipy import ndimage, spatial  # Slow to import.
@@ -84,112 +83,62 @@ class _Solid:
         skin = skin[is_outermost[tuple(np.rint((skin - grid[0, 0, 0]) / cell).astype(int).T)]]
 
         self.centers = grid[is_solid]
+        self._nearby = spatial.KDTree(self.centers)
         to_skin = spatial.KDTree(skin, leafsize=64).query(self.centers)[0]
         # The surface may pass nearer than its nearest sample, and a point of the wall may be outside it.
         inside = np.sqrt(np.maximum(to_skin**2 - cell**2 / 2, 0))
         self.depths = np.where(ndimage.binary_erosion(is_solid)[is_solid], inside, -to_skin)
 
-        self.samples = _thinned(skin, cell)
-        self.samples = self.samples[_spread_out(self.samples, _SAMPLES, 0)]
-        self.candidates = self._on_ridges(is_solid)
-        self.needs = self._needs(self.candidates, self.samples).astype(np.float32)
+        self.samples = _spread_out(_thinned(skin, cell), _SAMPLES)
 
-    def _on_ridges(self, is_solid: np.ndarray) -> np.ndarray:
-        """Some of the centres from which no step leads straight inwards, since those hold the largest spheres."""
-        from scipy import ndimage
-
-        field = np.full(is_solid.shape, -self.cell)
-        field[is_solid] = self.depths
-        gains = ndimage.maximum_filter(field, size=3)[is_solid] - self.depths
-        ridges = np.flatnonzero(gains < 0.75 * self.cell)
-        return ridges[_spread_out(self.centers[ridges], _CANDIDATES, int(self.depths[ridges].argmax()))]
+        self.chosen = [int(_lengths((low + high)[None] / 2, self.centers).argmin())]
+        """The centres of the spheres so far."""
+        self._refine()
 
     def _needs(self, centers: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The overhang that a sphere at each of these centres needs to reach each point."""
         return _lengths(self.centers[centers], points) - self.depths[centers, None]
 
-    def greedy(self, overhang: float, most: int) -> list[int] | None:
-        """Centres that reach every sample with this overhang, or None if that takes more than `most`."""
-        reaches = self.needs <= overhang
-        # A sample that few centres reach counts for more, or corners would be left to the last, one sphere each.
-        counts = reaches.sum(0)
-        if not counts.all():
-            return None
-        table, worth, chosen = reaches.astype(np.float32), (1 / counts).astype(np.float32), []
-        while worth.any():
-            if len(chosen) >= most:
-                return None
-            best = int((table @ worth).argmax())
-            worth[reaches[best]] = 0
-            chosen.append(int(self.candidates[best]))
-        return chosen
+    def add_sphere(self) -> None:
+        """Adds one for the sample that is worst served. Of the centres that serve that equally, deep ones are best."""
+        needs = self._needs(np.arange(len(self.centers)), self._worst_served[None])[:, 0]
+        self.chosen.append(int((needs - 0.3 * self.depths).argmin()))
+        self._refine()
 
-    def overhang(self, centers: list[int]) -> float:
-        return self._needs(np.array(centers), self.samples).min(0).max()
-
-    def with_one_more(self, centers: list[int]) -> list[int]:
-        """With a sphere for the sample that is worst served."""
-        worst = self._needs(np.array(centers), self.samples).min(0).argmax()
-        return self.refined([*centers, int(self.candidates[self.needs[:, worst].argmin()])])
-
-    def refined(self, centers: list[int]) -> list[int]:
+    def _refine(self) -> None:
         """Lloyd's method: each centre moves, again and again, to the nearby one that best serves its own samples."""
         for _ in range(_REFINEMENTS):
-            owners, before = self._needs(np.array(centers), self.samples).argmin(0), centers
-            centers = [self._best_near(center, self.samples[owners == k]) for k, center in enumerate(centers)]
-            if centers == before:
+            owners, before = self._needs(np.array(self.chosen), self.samples).argmin(0), self.chosen
+            self.chosen = [self._best_near(center, self.samples[owners == k]) for k, center in enumerate(before)]
+            if self.chosen == before:
                 break
-        return centers
+        needs = self._needs(np.array(self.chosen), self.samples).min(0)
+        self.overhang, self._worst_served = needs.max(), self.samples[needs.argmax()]
 
     def _best_near(self, center: int, points: np.ndarray) -> int:
         if not len(points):
             return center
-        near = np.flatnonzero(_lengths(self.centers[[center]], self.centers)[0] < 2.5 * self.cell)
+        near = np.array(self._nearby.query_ball_point(self.centers[center], 2.5 * self.cell, return_sorted=True))
         return int(near[self._needs(near, points).max(1).argmin()])
 
-    def spheres(self, centers: list[int]) -> Spheres:
-        """The smallest spheres at these centres that hold every triangle, less any that hold none."""
+    def spheres(self) -> Spheres:
+        """The smallest spheres at the chosen centres that hold every triangle, less any that hold none."""
         reaches = np.full(len(self.triangles), np.inf)
         needs, owners = reaches.copy(), np.zeros(len(reaches), int)
-        for k, center in enumerate(centers):
+        for k, center in enumerate(self.chosen):
             reach = _lengths(self.centers[[center]], self.triangles.reshape(-1, 3)).reshape(-1, 3).max(1)
             is_better = reach - self.depths[center] < needs
             reaches[is_better], owners[is_better] = reach[is_better], k
             needs[is_better] = reach[is_better] - self.depths[center]
         used = np.unique(owners)
-        radii, kept = np.array([reaches[owners == k].max() for k in used]), np.array(centers)[used]
+        radii, kept = np.array([reaches[owners == k].max() for k in used]), np.array(self.chosen)[used]
         return Spheres(self.centers[kept], radii, radii - self.depths[kept])
 
 
-def _greedy(solids: Sequence[_Solid], overhang: float, count: int) -> list[list[int]] | None:
-    chosen: list[list[int]] = []
-    for solid in solids:
-        left_over = count - sum(map(len, chosen)) - (len(solids) - len(chosen) - 1)
-        if (centers := solid.greedy(overhang, left_over)) is None:
-            return None
-        chosen.append(centers)
-    return chosen
-
-
 def covering_spheres(surfaces: Sequence[Surface], count: int) -> list[Spheres]:
-    """Spheres for each surface: at least one, and no more than `count` in all, shared out so that they fit alike."""
-    solids = [_Solid(surface) for surface in surfaces]
-    alone = [solid.needs.max(1) for solid in solids]
-    chosen = [[int(solid.candidates[needs.argmin()])] for solid, needs in zip(solids, alone)]
-    low, high = 0.0, max(float(needs.min()) for needs in alone)
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        if (found := _greedy(solids, middle, count)) is None:
-            low = middle
-        else:
-            chosen, high = found, middle
-
-    chosen = [solid.refined(centers) for solid, centers in zip(solids, chosen)]
-    overhangs = np.array([solid.overhang(centers) for solid, centers in zip(solids, chosen)])
-    for _ in range(count - sum(map(len, chosen))):
-        worst = int(overhangs.argmax())
-        if overhangs[worst] < solids[worst].cell:  # The grid can show no better.
-            break
-        chosen[worst] = solids[worst].with_one_more(chosen[worst])
-        overhangs[worst] = solids[worst].overhang(chosen[worst])
-    return [solid.spheres(centers) for solid, centers in zip(solids, chosen)]
+    """Spheres for each surface: at least one, and no more than `count` in all."""
+    covers = [_Cover(surface) for surface in surfaces]
+    for _ in range(count - len(covers)):
+        # An overhang shrinks as a power of the number of spheres, so this is where one more gains most.
+        max(covers, key=lambda cover: cover.overhang / len(cover.chosen)).add_sphere()
+    return [cover.spheres() for cover in covers]
