@@ -1,8 +1,8 @@
 """Covers surfaces with spheres that stick out as little as possible, on the host.
 
-A sphere whose centre is `depth` inside a solid sticks out by at most `radius - depth`: its overhang. Spheres are added one
-at a time where the overhang is worst, and after each all centres move to where they serve best. At the end each small
-triangle lies whole in one sphere, so the cover is exact, however rough the search was.
+A sphere whose centre is `depth` inside a solid sticks out by at most `radius - depth`: its overhang. Spheres are added
+one at a time where the overhang is worst, and after each all centres move to where they serve best. At the end each
+small triangle lies whole in one sphere, so the cover is exact, however rough the search was.
 """
 
 from collections.abc import Sequence
