@@ -1,6 +1,7 @@
 """Arrays that users hand in: concrete ones stay in NumPy float64, traced ones in JAX."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ _USUAL_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.in
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, whose value the host cannot see."""
+    if len(trees) == 1 and type(trees[0]) is np.ndarray:
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
@@ -109,11 +112,13 @@ def check_flag(name: str, value: Any) -> None:
 def as_leaf(name: str, value: Any, core: tuple[int, ...]) -> Any:
     """`value` as a checked leaf of an immutable pytree: traced, or a finite, read-only NumPy float64 array."""
     value = as_array(name, value)
-    batch_shape(name, value, core)
+    if value.shape != core:
+        batch_shape(name, value, core)
     if is_traced(value):
         return value
     value = np.array(value, np.float64)
-    if not np.isfinite(value).all():
+    # For a few numbers, Python's sum is finite sooner than NumPy finds that each is.
+    if not (value.size <= 16 and math.isfinite(sum(value.ravel().tolist()))) and not np.isfinite(value).all():
         raise Error(f"`{name}` must be finite, but holds {value[~np.isfinite(value)].flat[0]}.")
-    value.flags.writeable = False
+    value.setflags(write=False)
     return value

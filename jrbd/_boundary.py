@@ -12,7 +12,8 @@ A public function is written for one state, and its annotations tell the rest. A
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import count, islice
 from typing import Any, NamedTuple, TypeVar, overload
 
 import equinox as eqx
@@ -21,11 +22,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jrbd._arrays import as_array, batch_shape, check_flag, fresh, joint_batch, usual_promotion
+from jrbd._compiler import closures
 from jrbd._compiler.cpu.builtin import Watch
 from jrbd._compiler.devices import check_not_forked
 from jrbd._compiler.fuse import call_fused
+from jrbd._compiler.resident import resident
 from jrbd._compiler.route import Args, Callee, Kwargs, routed
 from jrbd._compiler.sharding import sharded_alike
+from jrbd._compiler.signature import advising
+from jrbd._compiler.unstable import is_tracing
 from jrbd._errors import Error, warn
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,6 +38,7 @@ Check = Callable[[dict[str, Any]], Warning | None]
 
 # Arguments with these axes decide the precision. Where a function has none, all its arrays do.
 _STATE_AXES = {"nq", "nv", "nu", "nx", "ndx", "nq_all", "nv_all", "signal"}
+_TAKEN_AS_GIVEN = (float, jax.Array)
 
 
 class ArrayArgument(NamedTuple):
@@ -45,7 +51,7 @@ class ArrayArgument(NamedTuple):
             if self.is_optional:
                 return None
             raise Error(f"`{name}` is None, expected an array.")
-        if isinstance(value, jax.Array | float) or (type(value) is np.ndarray and value.dtype == np.float64):
+        if (type(value) is np.ndarray and value.dtype == np.float64) or isinstance(value, _TAKEN_AS_GIVEN):
             return value
         if self.is_integer and isinstance(value, list | tuple) and not value:
             return np.zeros(0, np.int32)
@@ -71,19 +77,27 @@ class _Pytree(NamedTuple):
 
 
 class _Closure(eqx.Module):
+    """A user's function as a pytree of arrays. It is traced again if anything else that it reads has changed."""
+
     arrays: Any
-    static: Any = eqx.field(static=True)
+    others: tuple[Any, ...] = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+    version: closures.Version = eqx.field(static=True)
 
     @classmethod
     def of(cls, name: str, value: Any) -> "_Closure":
         if not callable(value):
             raise Error(f"`{name}` is a {type(value).__name__}, expected a function.")
         arrays, rest = eqx.partition(value, eqx.is_array)
-        leaves, structure = jax.tree.flatten(rest)
-        return cls(arrays, (tuple(leaves), structure))
+        others, structure = jax.tree.flatten(rest)
+        return cls(arrays, tuple(others), structure, closures.version(rest))
 
     def __call__(self, *args: Any) -> Any:
-        return eqx.combine(self.arrays, self.static[1].unflatten(self.static[0]))(*args)
+        rest = self.structure.unflatten(self.others)
+        with advising(getattr(rest, "__name__", type(rest).__name__)):
+            result = eqx.combine(self.arrays, rest)(*args)
+        closures.keep_version(rest, self.version)
+        return result
 
 
 class _Function(NamedTuple):
@@ -114,6 +128,8 @@ def array_arguments(fn: Callable[..., Any]) -> dict[str, ArrayArgument]:
 
 
 def _static(name: str, value: Any) -> Any:
+    if type(value) in (str, bool, int):
+        return value
     if isinstance(value, list | tuple):
         return tuple(_static(name, x) for x in value)
     if isinstance(value, np.ndarray | np.generic):
@@ -194,12 +210,6 @@ def _mapped(f: Callable[[list[Any]], Any], leaves: Sequence[Any], batches: dict[
     return jax.vmap(f, (axes,))(sharded_alike(leaves, axes))
 
 
-def _for_jax(value: Any) -> Any:
-    """A robot as its leaves now are. A route need not ask: a robot that is marked singular either raises or is not."""
-    cls = type(value)  # From the class: Equinox takes longer to bind a method than a kernel takes to run.
-    return cls._refreshed(value) if hasattr(cls, "_refreshed") else value
-
-
 class _Boundary(Callee):
     """A function of one state, and how calls reach it: through JAX, or from the host's arrays by a `Route`."""
 
@@ -207,6 +217,7 @@ class _Boundary(Callee):
         self.name, self._fn, self._is_fused, self._check = fn.__name__, fn, is_fused, check
         self._parameters = parameters = inspect.signature(fn).parameters
         self._kinds = {name: kind for name, p in parameters.items() if (kind := _kind(p.annotation))}
+        self._order = sorted(self._kinds)  # That of the leaves.
         self._arrays = array_arguments(fn)
         self._positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         self._defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
@@ -223,8 +234,17 @@ class _Boundary(Callee):
     def on_jax(self, args: Args, kwargs: Kwargs) -> Any:
         check_not_forked(self.name)
         values, options = self._accepted(args, kwargs)
-        leaves, structure = jax.tree.flatten({name: _for_jax(value) for name, value in values.items()})
-        result = self._jitted((structure, options), *map(fresh, leaves))
+        leaves, structures, is_traced = [], [], is_tracing()
+        for name in self._order:
+            value, kind = values[name], self._kinds[name]
+            cls = type(value)  # Methods come from the class: Equinox takes longer to bind one than a kernel to run.
+            is_model = isinstance(kind, _Pytree) and hasattr(cls, "_sizes")
+            own, structure = jax.tree.flatten(
+                cls._refreshed(value) if is_model and hasattr(cls, "_refreshed") else value
+            )
+            leaves += resident(own) if is_model and not is_traced else own
+            structures.append(structure)
+        result = self._jitted((tuple(structures), options), *map(fresh, leaves))
         if self._check:
             self._passes(*args, **kwargs)
         return result
@@ -242,14 +262,18 @@ class _Boundary(Callee):
         options = tuple([_static(name, bound[name]) for name in self._statics])
         return {name: kind.accept(name, bound[name]) for name, kind in self._kinds.items()}, options
 
+    def _values(self, static: Any, leaves: Iterable[Any]) -> dict[str, Any]:
+        """The arguments that hold arrays, by name, made of these leaves."""
+        leaves = iter(leaves)
+        return {name: tree.unflatten(islice(leaves, tree.num_leaves)) for name, tree in zip(self._order, static[0])}
+
     def _trace(self, static: Any, leaves: Sequence[Any]) -> Any:
-        (structure, options), kinds = static, self._kinds
         leaves = [jnp.asarray(x) if isinstance(x, float) else x for x in leaves]  # Under `jax.disable_jit`.
-        values = structure.unflatten(leaves)
+        values, kinds = self._values(static, leaves), self._kinds
         if any((batches := _batches(kinds, values)).values()):
             # Going through `jit` again has every batch shape share the one trace of a single state.
             return _mapped(lambda leaves: self.apply(static, *leaves), leaves, batches)
-        dtype, options = _precision(kinds, values), dict(zip(self._statics, options))
+        dtype, options = _precision(kinds, values), dict(zip(self._statics, static[1]))
         for name, option in options.items():
             if self._parameters[name].annotation is bool:
                 check_flag(name, option)
@@ -266,24 +290,30 @@ class _Boundary(Callee):
         return self._jitted(static, *leaves)
 
     def as_arrays(self, args: Args, kwargs: Kwargs) -> list[Any]:
-        self._bound(args, kwargs)
+        if len(args) > len(self._positional):
+            self._fn(*args, **kwargs)  # Raises Python's own TypeError.
         given = [*zip(self._positional, args), *kwargs.items()]
         return [self._arrays[name].accept(name, x) if name in self._arrays else x for name, x in given]
 
     def split(self, args: Args, kwargs: Kwargs) -> tuple[Hashable, list[Any]]:
+        """No robot is `_refreshed` here. Where its being marked singular matters, tracing raises and JAX takes over."""
         values, options = self._accepted(args, kwargs)
-        leaves, structure = jax.tree.flatten(values)
-        return (structure, options), leaves
+        parts = [jax.tree.flatten(values[name]) for name in self._order]
+        return (tuple([structure for _, structure in parts]), options), [x for own, _ in parts for x in own]
 
     def batches(self, static: Any, leaves: Sequence[Any]) -> list[tuple[int, ...]]:
-        batches = _batches(self._kinds, static[0].unflatten(leaves))
+        batches = _batches(self._kinds, self._values(static, leaves))
         joint_batch(batches)
         return list(batches.values())
+
+    def follows_from_pattern(self, args: Args, kwargs: Kwargs) -> bool:
+        """No pattern shows what a function closes over."""
+        return not any(map(callable, (*args, *kwargs.values())))
 
     def watch(self, static: Any) -> Watch | None:
         if self._check is None:
             return None
-        numbers = static[0].unflatten(range(static[0].num_leaves))
+        numbers = self._values(static, count())
         return Watch(jax.tree.leaves([numbers[name] for name in self._checked if name in numbers]), self._passes)
 
     def _passes(self, /, *args: Any, **kwargs: Any) -> bool:

@@ -26,10 +26,10 @@ def test_compares_with_the_peers_and_updates_a_page(tmp_path):
     assert [row.count("×") for row in rows] == [2, 2, 2, 2, 1, 1], text
 
 
-def test_pinocchio_agrees_on_kinematics_and_derivatives():
-    result = benchmarks("kinematics", "derivatives", "--robot", "cartpole")
+def test_pinocchio_agrees_on_kinematics_derivatives_and_a_control_loop():
+    result = benchmarks("kinematics", "derivatives", "control_loop", "--robot", "cartpole")
     assert result.returncode == 0, result.stderr
-    assert [line.count("×") for line in result.stdout.splitlines() if line.startswith("| cartpole")] == [1] * 7
+    assert [line.count("×") for line in result.stdout.splitlines() if line.startswith("| cartpole")] == [1] * 9
 
 
 @pytest.mark.parametrize(

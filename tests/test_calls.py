@@ -112,6 +112,91 @@ def test_what_is_static_is_compared_at_every_call():
         assert_close(jn.rnea(slow, Q, V, passive=passive), jrbd.rnea(slow, Q, V, passive=passive))
 
 
+GAIN = 1.0
+
+
+class Controller:
+    def __init__(self):
+        self.gain, self.log = 1.0, []
+
+    def scaled(self, x):
+        return self.gain * GAIN * x
+
+
+@pytest.mark.parametrize("module", [jn, jrbd], ids=["numpy", "jax"])
+def test_a_function_is_traced_again_only_when_what_it_reads_has_changed(module, monkeypatch):
+    array, table, number, controller, traces = np.ones(4), {"gain": [1.0]}, 1.0, Controller(), []
+
+    def step(x, u):
+        traces.append(1)
+        return controller.scaled(x) * array * table["gain"][0] * number
+
+    def slope():
+        return module.linearize(ROBOT, step, np.ones(4), np.ones(1))[0][0, 0]
+
+    slopes, count = [slope()], len(traces)
+    controller.log.append("not read")
+    assert slope() == 1 and len(traces) == count
+    array[0] = 2
+    slopes.append(slope())
+    table["gain"][0], number = 3.0, 5.0
+    slopes.append(slope())
+    controller.gain = 7.0
+    slopes.append(slope())
+    monkeypatch.setitem(globals(), "GAIN", 11.0)
+    assert [*slopes, slope()] == [1, 2, 30, 210, 2310]
+
+
+class Policy(eqx.Module):
+    weights: np.ndarray
+
+    def __call__(self, x, u):
+        return GAIN * (self.weights @ x) + u
+
+
+def test_a_policy_is_never_stale(monkeypatch):
+    policy, arguments = Policy(np.ones((1, 4))), (ROBOT, np.ones(4), np.ones((2, 1)), 0.01)
+    for gain, weight in [(1.0, 1.0), (1.0, 1.0), (1.0, 2.0), (3.0, 2.0)]:
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        policy.weights[:] = weight
+        xs = jn.rollout(*arguments, policy=policy)
+        assert_close(xs[1], jn.plant_step(ROBOT, xs[0], [4 * gain * weight + 1], 0.01))
+
+
+def test_a_second_bare_call_hands_over_none_of_the_robot(monkeypatch):
+    robot, q, given = jax.tree.map(np.array, ROBOT), jnp.asarray(Q), []
+    callee = route.CALLEES[jrbd.crba]
+    expected = jrbd.crba(robot, q)
+    monkeypatch.setattr(callee, "_jitted", lambda *args, call=callee._jitted: given.extend(args[1:]) or call(*args))
+    with refusing((jax, "device_put")):
+        assert_close(jrbd.crba(robot, q), expected)
+    assert all(isinstance(x, jax.Array) for x in given)
+    with jax.enable_x64(False):
+        assert jrbd.crba(robot, Q).dtype == np.float32
+    held = weakref.ref(given[-1])
+    del robot, given[:]
+    gc.collect()
+    assert held() is None
+
+
+def test_the_hosts_arrays_stay_on_the_cpu_when_jax_would_choose_another_device():
+    script = """if True:
+        import jax, numpy as np, jrbd
+        jax.config.update("jax_num_cpu_devices", 2)
+        cpu, other = jax.devices()
+        jax.config.update("jax_default_device", other)
+        jax.default_backend = lambda: "gpu"
+        from jrbd._front_ends import on_numpy
+        on_numpy.from_jax = lambda y: y.device
+        robot = jrbd.robots.cartpole().replace(backend="xla")
+        assert jrbd.crba(robot, np.ones(2)).device == other
+        assert jrbd.numpy.crba(robot, np.ones(2)) == cpu
+        assert jrbd.numpy.capture(jrbd.crba, robot, np.ones(2))(robot, np.ones(2)) == cpu
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
 def test_bad_input_is_refused_after_good():
     for _ in range(2):
         jn.rnea(ROBOT, Q, V, passive=True), jn.minv(ROBOT, Q)
@@ -224,15 +309,17 @@ def test_a_module_that_holds_compiled_functions_can_be_copied():
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_forked_worker_calls_kernels_and_is_told_where_it_cannot_work():
     script = """if True:
-        import os, signal, numpy as np, jrbd, jrbd.numpy as jn
+        import os, signal, jax, numpy as np, jrbd, jrbd.numpy as jn
         robot, q = jrbd.robots.cartpole(), np.ones((50_000, 2))
         expected, fused = np.asarray(jrbd.crba(robot, q)), jrbd.fuse(lambda x: 2 * x)
-        captured = jrbd.capture(jrbd.crba, robot, q)
+        captured, key = jrbd.capture(jrbd.crba, robot, q), jax.random.key(0)
         if os.fork():
             raise SystemExit(os.wait()[1] != 0)
         signal.alarm(60)
         assert np.allclose(jn.crba(robot, q), expected)
-        for call in (lambda: jrbd.crba(robot, q), lambda: fused(q[0]), lambda: captured(robot, q)):
+        assert jn.inverse_kinematics(robot, jrbd.Target("cart", [0.1, 0, 0])).converged
+        calls = lambda: jrbd.crba(robot, q), lambda: fused(q[0]), lambda: captured(robot, q)
+        for call in (*calls, lambda: jn.random_configuration(robot, key), lambda: jn.base_parameters(robot)):
             try:
                 call()
             except jrbd.Error as error:
@@ -240,4 +327,4 @@ def test_a_forked_worker_calls_kernels_and_is_told_where_it_cannot_work():
         os._exit(0)
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (result.returncode, result.stdout.split()) == (0, ["True"] * 3), result.stderr
+    assert (result.returncode, result.stdout.split()) == (0, ["True"] * 5), result.stderr

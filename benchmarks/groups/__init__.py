@@ -9,6 +9,7 @@ GROUPS = (
     "ik",
     "identification",
     "front_ends",
+    "control_loop",
     "scaling",
     "startup",
     "compilation",

@@ -31,7 +31,7 @@ def _call(column, subject, batch, is_captured):
     if column == "Pinocchio":
         return pinocchio("aba").calls(subject)[0]
     module, convert = _front_end(column)
-    states = [subject.states(batch)] if batch > 1 else zip(*subject.states(LOOPED if is_captured else 16))
+    states = [subject.states(batch)] if batch > 1 else zip(*subject.states(LOOPED))
     arguments = [(subject.robot, *map(convert, state)) for state in states]
     function = module.capture(module.forward_dynamics, *arguments[0]) if is_captured else module.forward_dynamics
 
@@ -52,7 +52,7 @@ def _call(column, subject, batch, is_captured):
 def _cells(table, columns, subject, batch, is_captured):
     calls, cells = {"JAX": _call("JAX", subject, batch, is_captured)}, dict.fromkeys(columns, "")
     expected = calls["JAX"].value()
-    for column in (column for column in columns[1:] if column != "Pinocchio" or (batch == 1 and is_captured)):
+    for column in (column for column in columns[1:] if column != "Pinocchio" or (batch == 1 and not is_captured)):
         try:
             calls[column] = checked(_call(column, subject, batch, is_captured), expected, "`forward_dynamics`")
         except ModuleNotFoundError as error:

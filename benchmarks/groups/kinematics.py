@@ -14,7 +14,7 @@ from benchmarks.harness.timing import Call
 STATES = 1024
 
 
-def _tool(robot):
+def tool_frame(robot):
     """The last of the frames that the most joints move."""
     depths = robot._tree.moved_by[robot._tree.frame_segments].sum(1)
     return robot.frame_names[np.flatnonzero(depths == depths.max())[-1]]
@@ -44,7 +44,7 @@ def _pinocchio_poses(subject):
 
 def _tool_and_reference(robot, model):
     pin = importlib.import_module("pinocchio")
-    return model.getFrameId(_tool(robot), pin.OP_FRAME), pin.LOCAL_WORLD_ALIGNED
+    return model.getFrameId(tool_frame(robot), pin.OP_FRAME), pin.LOCAL_WORLD_ALIGNED
 
 
 ROWS = {
@@ -53,7 +53,7 @@ ROWS = {
         Entry("Pinocchio", _pinocchio_poses),
     ],
     "`frame_jacobian`": [
-        batched(lambda robot, q: jrbd.frame_jacobian(robot, q, _tool(robot)), arity=1, states=STATES),
+        batched(lambda robot, q: jrbd.frame_jacobian(robot, q, tool_frame(robot)), arity=1, states=STATES),
         pinocchio("computeFrameJacobian", arity=1, more=_tool_and_reference),
     ],
     "`ccrba`": [

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
@@ -23,13 +23,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
+def _refuse(what: str = "This call") -> NoReturn:
+    raise Error(
+        f"{what} needs XLA, which cannot run in a process that was forked after it had started. Start workers with "
+        'the "spawn" method, as in `DataLoader(..., multiprocessing_context="spawn")`.'
+    )
+
+
 def check_not_forked(name: str) -> None:
     """XLA would wait for ever for its threads, which a fork does not copy."""
     if _has_lost_threads and not unstable.is_tracing():
-        raise Error(
-            f"`{name}` needs XLA, which cannot run in a process that was forked after it had started. Start workers "
-            'with the "spawn" method, as in `DataLoader(..., multiprocessing_context="spawn")`.'
-        )
+        _refuse(f"`{name}`")
 
 
 @functools.cache
@@ -44,5 +48,8 @@ def _host() -> Any:
 @contextlib.contextmanager
 def on_cpu(x64: bool) -> Iterator[None]:
     """In this precision mode, and keeps what XLA computes from the host's arrays off any GPU."""
-    with jax.enable_x64(x64), jax.default_device(_host()) if _host() else contextlib.nullcontext():
+    place = jax.default_device(_host()) if _host() else contextlib.nullcontext()
+    if _has_lost_threads and not unstable.is_tracing():
+        place = unstable.refusing_to_execute(_refuse)
+    with jax.enable_x64(x64), place:
         yield

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from jrbd._compiler import sharding, unstable
 from jrbd._compiler.batch import common_batch, run_on_xla, sum_batch
+from jrbd._compiler.cpu.engine import Unavailable
 from jrbd._compiler.cpu.lowering import run_on_cpu
 from jrbd._compiler.gpu import mosaic
 from jrbd._compiler.gpu.lowering import run_on_gpu
@@ -90,14 +91,16 @@ def _lower_kernel(run: Callable[..., list[Any]], site: unstable.Site, *, program
                 if sharding.is_divisible(site, params["rank"]):
                     return sharding.lower_divided(site, functools.partial(_fused.bind, program=program), **params)
                 return site.lower_plain(functools.partial(run, program=program, **params))
+        except Unavailable as reason:
+            _warn_once("system", str(reason))
         except Unsupported as reason:
             warnings.warn(f"`{program}` runs on plain XLA, not as a kernel: {reason}.", FallbackWarning, 2)
     return _lower_on_xla(site, program=program, **params)
 
 
 @functools.cache
-def _warn_once(obstacle: str) -> None:
-    warnings.warn(f"jrbd runs on plain XLA on this GPU: {obstacle}.", FallbackWarning, 2)
+def _warn_once(place: str, obstacle: str) -> None:
+    warnings.warn(f"jrbd runs on plain XLA on this {place}: {obstacle}.", FallbackWarning, 2)
 
 
 def _lower_on_gpu(site: unstable.Site, *, program: Program, **params: Any) -> Any:
@@ -110,7 +113,7 @@ def _lower_on_gpu(site: unstable.Site, *, program: Program, **params: Any) -> An
             raise
         except Exception as error:  # Pallas is experimental, and any release of JAX may take away what a kernel needs.
             obstacle = f"Pallas in jax {jax.__version__} refuses a kernel ({type(error).__name__}: {error})"
-        _warn_once(obstacle)
+        _warn_once("GPU", obstacle)
     return _lower_on_xla(site, program=program, **params)
 
 

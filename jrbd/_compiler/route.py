@@ -10,9 +10,10 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.core
@@ -30,9 +31,10 @@ from jrbd._errors import Error
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+_OTHER_ARRAYS = (np.generic, jax.Array)
 _LONGEST_CHAIN = 64
 _MOST_KEPT = 256
-_MOST_SPELLINGS = 4  # Of one call: by position or by keyword, with a list or a tuple.
+_MOST_SPELLINGS = 4  # Of one call: by position or by keyword, with lists or tuples, with other JAX arrays.
 # Whoever leaves these outside a kernel has chosen XLA for them, since a kernel of them may take long to compile.
 _LEFT_TO_XLA = ("scan", "while", "gather", "scatter", "dynamic_")
 
@@ -62,6 +64,10 @@ class Callee(abc.ABC):
     def apply(self, static: Any, *leaves: Any) -> Any:
         """The function, of what `split` gives."""
 
+    def follows_from_pattern(self, args: Args, kwargs: Kwargs) -> bool:
+        """Whether calls of one pattern have all that is static in common."""
+        return True
+
     def watch(self, static: Any) -> Watch | None:
         """Its check of values, if it has one."""
         return None
@@ -78,7 +84,8 @@ class Callee(abc.ABC):
 
 CALLEES: weakref.WeakKeyDictionary[Callable[..., Any], Callee] = weakref.WeakKeyDictionary()
 """That of each function that `routed` has made."""
-ON_HOST = contextvars.ContextVar("ON_HOST", default=False)
+ON_HOST: contextvars.ContextVar[Literal["in JAX's mode", "in float64"] | None]
+ON_HOST = contextvars.ContextVar("ON_HOST", default=None)
 """A front end sets this while it runs Python that calls public functions, such as a query of `Kinematics`. Those calls
 then take the direct route too, and so may give NumPy arrays."""
 
@@ -87,9 +94,9 @@ def routed(callee: Callee) -> Callable[..., Any]:
     """The callee as a JAX function, which takes the direct route when a front end is calling."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        if not ON_HOST.get() or unstable.is_tracing():
+        if (precision := ON_HOST.get()) is None or unstable.is_tracing():
             return callee.on_jax(args, kwargs)
-        return callee.routes[jax.enable_x64.value].call(*args, **kwargs)
+        return callee.routes[precision == "in float64" or jax.enable_x64.value].call(*args, **kwargs)
 
     CALLEES[function] = callee
     return function
@@ -118,7 +125,6 @@ class _Kind(NamedTuple):
     shape: Shape
     dtype: np.dtype
     is_weak: bool
-    is_numpy: bool
     is_dense: bool
 
 
@@ -155,7 +161,7 @@ class Route:
             return self._otherwise(args, kwargs)
         given = [*args, *kwargs.values()]
         values = list(map(_in_place, self._callee.as_arrays(args, kwargs)))
-        if any(value is not old for value, old in zip(values, given)):
+        if any(map(operator.is_not, values, given)):
             return self.call(*values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
 
         static, leaves = self._callee.split(args, kwargs)
@@ -165,7 +171,7 @@ class Route:
             return self._otherwise(args, kwargs)
         if prepared.watch:
             prepared.watch.check(*args, **kwargs)
-        if prepared.builtins_left:
+        if prepared.builtins_left and self._callee.follows_from_pattern(args, kwargs):
             prepared.builtins_left -= 1
             with contextlib.suppress(Unsupported):
                 self._lengthen(prepared, args, kwargs)
@@ -184,7 +190,7 @@ class Route:
             return None
         watch = self._callee.watch(static)
         read = launch.inputs.union(watch.inputs if watch else ())
-        is_in_place = all(kind.is_numpy and (kind.is_dense or i not in read) for i, kind in enumerate(kinds))
+        is_in_place = all(kinds[i].is_dense for i in read)
         return _Prepared(launch, traced.result, batches, watch, _MOST_SPELLINGS if is_in_place else 0)
 
     def _spec(self, kind: _Kind, batch: Shape) -> jax.ShapeDtypeStruct:
@@ -215,19 +221,19 @@ def _in_place(value: Any) -> Any:
     """An array as one that a builtin takes. Anything else is left as it is."""
     if type(value) is np.ndarray:
         return value if is_dense(value) else value.copy()
-    is_foreign = isinstance(value, jax.Array | np.generic) and (kind := _kind(value)) and not kind.is_numpy
+    is_foreign = not isinstance(value, float) and isinstance(value, _OTHER_ARRAYS) and _kind(value)
     return np.asarray(value) if is_foreign else value
 
 
 def _kind(leaf: Any) -> _Kind | None:
     """None for what no kernel takes."""
     if type(leaf) is np.ndarray and leaf.dtype.kind in "fiub":
-        return _Kind(leaf.shape, leaf.dtype, is_weak=False, is_numpy=True, is_dense=is_dense(leaf))
+        return _Kind(leaf.shape, leaf.dtype, is_weak=False, is_dense=is_dense(leaf))
     if type(leaf) in (float, np.float64):
-        return _Kind((), np.dtype(float), is_weak=type(leaf) is float, is_numpy=True, is_dense=True)
-    is_concrete = isinstance(leaf, np.generic | jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        return _Kind((), np.dtype(float), is_weak=type(leaf) is float, is_dense=True)
+    is_concrete = isinstance(leaf, _OTHER_ARRAYS) and not isinstance(leaf, jax.core.Tracer)
     if is_concrete and isinstance(leaf.dtype, np.dtype) and leaf.dtype.kind in "fiub":
-        return _Kind(leaf.shape, leaf.dtype, is_weak=False, is_numpy=False, is_dense=False)
+        return _Kind(leaf.shape, leaf.dtype, is_weak=False, is_dense=True)
     return None
 
 

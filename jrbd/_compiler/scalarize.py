@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jrbd._compiler import unstable
+from jrbd._compiler.devices import check_not_forked
 from jrbd._compiler.graph.builder import Graph, numeric
 from jrbd._compiler.graph.check import IllTyped, check
 from jrbd._compiler.graph.nodes import BOOL, TYPES, Function, Table, Unsupported
@@ -186,5 +187,6 @@ def _evaluate(call: Call, equation: Any, xs: Sequence[Handles]) -> list[Handles]
     """An equation of constants, computed by JAX."""
     values = [tables.values_of(call.graph, type_of(aval), x).astype(aval.dtype) for aval, x in zip(call.ins, xs)]
     with jax.ensure_compile_time_eval():
+        check_not_forked(equation.primitive.name)
         ys = unstable.evaluate(equation, values)
     return [_constant(call.graph, aval, y) for aval, y in zip(call.outs, ys)]

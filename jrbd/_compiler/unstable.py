@@ -5,13 +5,14 @@ import importlib
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.core
 import jaxlib.xla_client
 import numpy as np
 from jax._src import config, xla_bridge
+from jax._src import core as inner_core
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
@@ -85,7 +86,17 @@ def scan_counts(params: dict[str, Any], operands: int) -> tuple[int, int]:
 
 def is_tracing() -> bool:
     """Whether the caller runs inside any of JAX's transformations."""
-    return type(core.find_top_trace(())).__name__ != "EvalTrace"
+    return not isinstance(core.find_top_trace(()), inner_core.EvalTrace)
+
+
+def refusing_to_execute(refuse: Callable[[], NoReturn]) -> contextlib.AbstractContextManager:
+    """Calls `refuse` in place of any operation that JAX would now execute. Tracing goes on as ever."""
+
+    class Refusing(inner_core.EvalTrace):
+        def process_primitive(self, *args: Any, **kwargs: Any) -> NoReturn:
+            refuse()
+
+    return inner_core.set_current_trace(Refusing())
 
 
 def xla_has_started() -> bool:

@@ -40,19 +40,15 @@ def _result(leaf: Any) -> Any:
     return from_jax(leaf) if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) else leaf
 
 
-def _results(tree: Any) -> Any:
-    return _result(tree) if isinstance(tree, jax.Array) else jax.tree.map(_result, tree)
-
-
 class _Mirror(Mirror):
     def call(self, fn: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-        token = ON_HOST.set(True)
+        token = ON_HOST.set("in JAX's mode")
         try:
             with on_cpu(x64=True):
                 result = fn(*map(_argument, args), **{name: _argument(value) for name, value in kwargs.items()})
         finally:
             ON_HOST.reset(token)
-        return _results(result)
+        return _result(result) if isinstance(result, jax.Array) else jax.tree.map(_result, result)
 
     def function(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         if (callee := CALLEES.get(fn)) is None:
@@ -66,25 +62,25 @@ class _Mirror(Mirror):
         return self.named(wrapper, fn)
 
     def members(self, cls: type) -> dict[str, Any]:
+        members = super().members(cls)
         if not issubclass(cls, eqx.Module):
-            return super().members(cls)
+            return members
+        queries = {name: _query(method, members[name]) for name, method in methods_of(cls).items()}
         # Equinox binds each method as a pytree, which takes ten times as long as a query does.
-        queries = {name: _query(method) for name, method in methods_of(cls).items()}
         return queries | {"__getattribute__": object.__getattribute__}
 
 
-def _query(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method that indexes a module's arrays and calls public functions, and so can run on NumPy's as it is."""
+def _query(method: Callable[..., Any], in_general: Callable[..., Any]) -> Callable[..., Any]:
+    """A module's method. One that only indexes its arrays and calls public functions runs on NumPy's as it is."""
 
-    @functools.wraps(method)
+    @functools.wraps(in_general)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        token = ON_HOST.set(True)
+        token = ON_HOST.set("in float64")
         try:
-            with jax.enable_x64(True):
-                result = method(*args, **kwargs)
+            result = method(*args, **kwargs)
         finally:
             ON_HOST.reset(token)
-        return result if type(result) is np.ndarray else _results(result)
+        return result if type(result) is np.ndarray else in_general(*args, **kwargs)
 
     return wrapper
 

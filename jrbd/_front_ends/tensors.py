@@ -81,7 +81,7 @@ def to_torch(y: Any, device: torch.device, *, is_fresh: bool = False) -> torch.T
 @contextlib.contextmanager
 def computing_on(device: torch.device, x64: bool) -> Iterator[None]:
     """JAX's mode for a call on these tensors. On a CPU, public functions take the direct route."""
-    token = ON_HOST.set(device == CPU)
+    token = ON_HOST.set("in JAX's mode" if device == CPU else None)
     try:
         with on_cpu(x64) if device == CPU else jax.enable_x64(x64):
             yield

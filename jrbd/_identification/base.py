@@ -13,6 +13,7 @@ import threadpoolctl
 from jaxtyping import Float, Int
 
 from jrbd._arrays import core_leaves, is_traced
+from jrbd._compiler.devices import check_not_forked
 from jrbd._dynamics.regressors import inverse_dynamics_regressor
 from jrbd._errors import Error
 from jrbd._identification.qr import triangular_factor
@@ -34,6 +35,7 @@ def on_host(function: str, robot: Robot) -> Iterator[None]:
         if np.shape(leaf) != shape:
             name = f"robot.{field.lstrip('_')}"
             raise Error(f"`{name}` has shape {np.shape(leaf)}, expected {shape}: `{function}` takes one robot.")
+    check_not_forked(function)
     # On matrices this small, BLAS's threads cost far more than they save, above all on a busy machine.
     with jax.enable_x64(True), jax.core.eval_context(), threadpoolctl.threadpool_limits(1, "blas"):
         yield

@@ -17,6 +17,15 @@ from jrbd._model.robot import Robot, as_rotation
 from jrbd.spatial._algebra import Motion
 from jrbd.spatial._rotations import Matrix, Vector, is_near_rotation, screw_velocity, so3_log
 
+_CORE_SHAPES: dict[str, tuple[int, ...]] = {
+    "position": (3,),
+    "rotation": (3, 3),
+    "point": (3,),
+    "position_mask": (3,),
+    "rotation_mask": (3,),
+    "weight": (),
+}
+
 
 def _mask(name: str, mask: ArrayLike | None, part: Any) -> Any:
     if mask is None:
@@ -26,7 +35,23 @@ def _mask(name: str, mask: ArrayLike | None, part: Any) -> Any:
     values = as_leaf(f"{name}_mask", mask, (3,))
     if not is_traced(values) and ((values != 0) & (values != 1)).any():
         raise Error(f"`{name}_mask` is {mask}, expected three booleans.")
-    return values.astype(float)
+    return values.astype(float) if is_traced(values) else values
+
+
+def _weight(weight: ArrayLike) -> Any:
+    value = as_leaf("weight", weight, ())
+    if not is_traced(value) and min(value.ravel().tolist(), default=0) < 0:
+        raise Error(f"`weight` is {value.min()}, expected zero or more.")
+    return value
+
+
+def _with_one_batch(leaves: dict[str, Any]) -> dict[str, Any]:
+    """Gives every leaf the same batch axes, so that `jax.vmap` and `jax.lax.scan` can map over a target."""
+    given = {name: leaf for name, leaf in leaves.items() if leaf is not None}
+    if all(leaf.shape == _CORE_SHAPES[name] for name, leaf in given.items()):
+        return leaves
+    batch = joint_batch({name: batch_shape(name, leaf, _CORE_SHAPES[name]) for name, leaf in given.items()})
+    return leaves | {name: namespace(x).broadcast_to(x, batch + _CORE_SHAPES[name]) for name, x in given.items()}
 
 
 class Target(eqx.Module):
@@ -49,6 +74,8 @@ class Target(eqx.Module):
     rotation_mask: Vector | None
     weight: Scalar
 
+    __getattribute__ = object.__getattribute__  # Equinox's is slow, and only serves to make pytrees of methods.
+
     def __init__(
         self,
         frame: str,
@@ -64,29 +91,19 @@ class Target(eqx.Module):
             raise Error(f"`frame` is a {type(frame).__name__}, expected a frame's name.")
         if position is None and rotation is None:
             raise Error(f"The target for {frame!r} needs a `position`, a `rotation` or both.")
-        self.frame = frame
-        self.position = None if position is None else as_leaf("position", position, (3,))
-        self.rotation = None if rotation is None else as_rotation("rotation", rotation)
-        self.point = None if point is None else as_leaf("point", point, (3,))
-        self.position_mask = _mask("position", position_mask, position)
-        self.rotation_mask = _mask("rotation", rotation_mask, rotation)
-        self.weight = as_leaf("weight", weight, ())
-        if not is_traced(self.weight) and (self.weight < 0).any():
-            raise Error(f"`weight` is {self.weight.min()}, expected zero or more.")
-        self._broadcast()
-
-    def _broadcast(self) -> None:
-        """Gives every leaf the same batch axes, so that `jax.vmap` and `jax.lax.scan` can map over the target."""
-        cores = {name: core for name, core in self._core_shapes().items() if getattr(self, name) is not None}
-        batches = {name: batch_shape(name, getattr(self, name), core) for name, core in cores.items()}
-        batch = joint_batch(batches)
-        for name, core in cores.items():
-            leaf = getattr(self, name)
-            setattr(self, name, namespace(leaf).broadcast_to(leaf, batch + core))
+        leaves = {
+            "position": None if position is None else as_leaf("position", position, (3,)),
+            "rotation": None if rotation is None else as_rotation("rotation", rotation),
+            "point": None if point is None else as_leaf("point", point, (3,)),
+            "position_mask": _mask("position", position_mask, position),
+            "rotation_mask": _mask("rotation", rotation_mask, rotation),
+            "weight": _weight(weight),
+        }
+        # All at once, since Equinox takes microseconds to set each field, and a control loop makes a target each cycle.
+        vars(self).update(_with_one_batch(leaves), frame=frame)
 
     def _core_shapes(self) -> dict[str, Any]:
-        vectors = dict.fromkeys(("position", "point", "position_mask", "rotation_mask"), (3,))
-        return vectors | {"rotation": (3, 3), "weight": ()}
+        return _CORE_SHAPES
 
 
 def _masked(x: Array, mask: Vector | None) -> Array:

@@ -100,8 +100,9 @@ def rollout(
         us: One row for each step: its input, or with a policy whatever that reads, of any width.
         f_ext, passive, method, substeps: As in `plant_step`. They hold for every step.
         policy: A JAX function of one state and one row of `us`. The input is then `policy(x, us[t])`, held over the
-            substeps. As with `jax.jit`, it is traced once for each function object. If it is a pytree, such as an
-            Equinox module, its arrays stay live. Gradients reach those, and the traced values that it closes over.
+            substeps. It is compiled once for each function object, and again if a value that it closes over changes.
+            If it is a pytree, such as an Equinox module, its arrays stay live, and changing them compiles nothing.
+            Gradients reach those, and the traced values that it closes over.
     """
     if policy is None:
         batch_shape("us", us, (len(us), robot.nu))
@@ -173,7 +174,8 @@ def plant_step_hessian(
 def linearize(robot: Robot, step: Callable[[X, U], X], x: X, u: Float[Array, "inputs"]) -> StepGradient:
     """The Jacobians of any `step(x, u)`, in the same tangents as those of `plant_step_gradient`, by autodiff.
 
-    As with `jax.jit`, `step` is traced once. If it is a pytree, such as an Equinox module, its arrays stay live.
+    `step` is compiled once, and again if a value that it closes over changes. If it is a pytree, such as an Equinox
+    module, its arrays stay live.
     """
     following = as_array("step(x, u)", step(x, u))
     if following.shape != x.shape:

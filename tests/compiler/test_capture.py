@@ -8,6 +8,7 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,6 +115,13 @@ def test_sees_changes_inside_its_examples():
     scaled = jrbd.numpy.capture(lambda gains, q: gains["kp"] * q, gains, Q)
     robot.gravity[:], gains["kp"] = 0, 3.0
     assert_same([gravity(robot, Q), scaled(gains, Q)], [0 * Q, 3 * Q])
+
+
+def test_a_network_is_an_argument_like_any_other():
+    networks = [eqx.nn.MLP(2, 2, 3, 1, key=jax.random.key(seed)) for seed in range(2)]
+    captured = jrbd.numpy.capture(lambda network, q: network(q), networks[0], Q)
+    assert inspect.isbuiltin(captured)
+    assert_same([captured(network, V) for network in networks], [network(V) for network in networks])
 
 
 def test_results_are_fresh_and_of_any_type():

@@ -242,7 +242,7 @@ class _Call(cpython.Writer):
                 is_header = self._batch and not operands
                 operands.append(self._header(source) if is_header else self._constant(source))
             elif source in constants:
-                operands.append(self._constant(np.array(constants[source], self._launch.dtypes[source], order="C")))
+                operands.append(self._constant(np.require(constants[source], self._launch.dtypes[source], ["C", "A"])))
             else:
                 operands.append(self._data[source])
         return operands

@@ -70,7 +70,7 @@ def _batch_of(equation: Any) -> Shape:
 class _Output(NamedTuple):
     """One of the outputs of a program."""
 
-    index: int
+    number: int
 
 
 def _own_call(jaxpr: unstable.Jaxpr) -> ProgramCall | None:
@@ -80,7 +80,7 @@ def _own_call(jaxpr: unstable.Jaxpr) -> ProgramCall | None:
         return None
     equation, sources = found[0]
     program, rank = equation.params["program"], equation.params["rank"]
-    if sorted(y.index for y in results) != [*range(len(program.outs))] or any(equation.params["summed"]):
+    if sorted(y.number for y in results) != [*range(len(program.outs))] or any(equation.params["summed"]):
         return None
     if any(x is None for x in sources):
         return None
@@ -176,6 +176,7 @@ class Launch:
             self.operands.append(Operand(call.sources[k], spread))
         self.results = [call.outputs[k] for k in kernel.outputs]
         self.handler = engine.address(kernel.name)
+        runner.address()  # If that cannot be compiled either, this is the time to learn it.
         self.is_long = bool(whole) or kernel.operations > _LONG_OPERATIONS
 
     @property

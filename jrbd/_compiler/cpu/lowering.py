@@ -29,7 +29,7 @@ _SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
 _VERSION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES)) or os.urandom(16)).digest()
 
 
-class Compiled(NamedTuple):
+class LoadedKernel(NamedTuple):
     name: str
     operands: list[int]
     """Those that the kernel reads."""
@@ -49,7 +49,7 @@ def _kernel(is_single: bool, *parts: Any) -> Kernel:
     return Kernel(*json.loads(zlib.decompress(cached(name, make))))
 
 
-def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool, ...]) -> Compiled:
+def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool, ...]) -> LoadedKernel:
     """The kernel for operands of these modes, or for one problem."""
     host = target.host()
     key = (host, ins, ins is not None and summed)
@@ -66,7 +66,7 @@ def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool,
             host,
         )
         name = engine.register(kernel.ir, host)
-        program.cache[key] = Compiled(name, operands, outputs, kernel.lanes, kernel.operations)
+        program.cache[key] = LoadedKernel(name, operands, outputs, kernel.lanes, kernel.operations)
     return program.cache[key]
 
 
@@ -94,7 +94,7 @@ def rows_of(own: tuple[int, ...], batch: tuple[int, ...]) -> Rows:
     return Rows(filled, "each" if filled == batch else "repeated", math.prod(batch[end:]), math.prod(batch[first:end]))
 
 
-def header_of(kernel: Compiled, count: int, rows: Sequence[Rows], summed: int = 0) -> np.ndarray:
+def header_of(kernel: LoadedKernel, count: int, rows: Sequence[Rows], summed: int = 0) -> np.ndarray:
     """A batch kernel's first operand. `rows` are those of all the program's operands.
 
     `summed` is how many numbers the kernel sums over the batch.

@@ -19,6 +19,15 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
+    def object_triple(self) -> str:
+        """For machine code. On Windows the linker reads ELF, which changes nothing in the calling convention."""
+        return self.triple + "-elf" * self.is_windows
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
