@@ -7,6 +7,7 @@ GROUPS = (
     "arithmetic",
     "ilqr",
     "ik",
+    "collision",
     "identification",
     "front_ends",
     "control_loop",
