@@ -85,10 +85,12 @@ def listed(obstacles: AnyObstacles) -> list[Obstacles]:
 
 def are_valid(obstacles: AnyObstacles) -> Bool[Array, ""]:
     """Whether one problem's obstacles are numbers, sizes and rotations. Traced ones could not be checked before."""
+
+    def check(is_valid: Array, one: Obstacles) -> tuple[Array, None]:
+        is_valid &= ((one.sizes >= 0) & (one.sizes < np.inf)).all() & jnp.isfinite(one.positions).all()
+        return is_valid if one.rotations is None else is_valid & is_near_rotation(one.rotations), None
+
     is_valid = jnp.array(True)
     for each in listed(obstacles):
-        is_valid &= (each.sizes >= 0).all()
-        is_valid &= jnp.isfinite(each.sizes).all() & jnp.isfinite(each.positions).all()
-        if each.rotations is not None:
-            is_valid &= jax.vmap(is_near_rotation)(each.rotations).all()
+        is_valid = jax.lax.scan(check, is_valid, each)[0]
     return is_valid
