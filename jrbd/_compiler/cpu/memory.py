@@ -89,6 +89,6 @@ def add_over_lanes(code: Code, t: str, count: int, places: Place, terms: Place, 
     """Adds the terms of the first `valid` lanes to one row of numbers, each where its index says."""
     with code.loop(count) as j:
         index_at, term_at = _term(code, t, places, terms, j)
-        with code.loop(valid) as lane:
+        with code.loop(code.minimum(valid, terms.lanes)) as lane:
             term = code.load(SCALARS[t], code.at(term_at, lane, SIZES[t]))
             _add_to(code, SCALARS[t], code.at(row, code.entry(index_at, lane), SIZES[t]), term)
