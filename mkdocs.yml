@@ -10,6 +10,7 @@ nav:
       - kinematics.md
       - derivatives.md
       - plant.md
+      - contact.md
       - collision.md
       - inverse-kinematics.md
       - identification.md

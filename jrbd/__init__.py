@@ -71,7 +71,7 @@ from jrbd._model.configuration import (
     reduce_velocities,
 )
 from jrbd._model.conversion import State, convert_state
-from jrbd._model.robot import Geometry, Robot, stack
+from jrbd._model.robot import Geometry, Robot
 from jrbd._model.shapes import Shape
 from jrbd._model.visuals import Visual
 from jrbd._moved import keep_earlier_names as _keep_earlier_names
@@ -87,6 +87,10 @@ from jrbd._optimal.costs import (
 )
 from jrbd._simulation.integrators import integrator, integrator_gradient
 from jrbd._simulation.methods import StepGradient
+from jrbd._simulation.plant.dynamics import PlantForces, plant_forces
+from jrbd._simulation.plant.load import load_plant
+from jrbd._simulation.plant.plant import Plant
+from jrbd._simulation.stack import stack
 from jrbd._simulation.stepping import (
     linearize,
     plant_step,
@@ -141,6 +145,8 @@ __all__ = [
     "ModelError",
     "ModelWarning",
     "Obstacles",
+    "Plant",
+    "PlantForces",
     "Robot",
     "Shape",
     "StabilityWarning",
@@ -209,6 +215,7 @@ __all__ = [
     "kinematics",
     "linearize",
     "load",
+    "load_plant",
     "load_terrain",
     "minv",
     "momentum_cost",
@@ -217,6 +224,7 @@ __all__ = [
     "normalize",
     "osc_inertia",
     "passive_torque",
+    "plant_forces",
     "plant_step",
     "plant_step_gradient",
     "plant_step_hessian",

@@ -62,18 +62,20 @@ class ArrayArgument(NamedTuple):
 
 
 class _Pytree(NamedTuple):
-    type: type
+    types: tuple[type, ...]
     is_optional: bool
     takes_several: bool
 
     def accept(self, name: str, value: Any) -> Any:
-        if isinstance(value, self.type):
+        if isinstance(value, self.types):
             return value
         if value is None and self.is_optional:
             return None
-        if self.takes_several and isinstance(value, list | tuple) and all(isinstance(x, self.type) for x in value):
+        if self.takes_several and isinstance(value, list | tuple) and all(isinstance(x, self.types) for x in value):
             return tuple(value)
-        raise Error(f"`{name}` is a {type(value).__name__}, expected a {self.type.__name__}.")
+        raise Error(
+            f"`{name}` is a {type(value).__name__}, expected a {' or a '.join(t.__name__ for t in self.types)}."
+        )
 
 
 class _Closure(eqx.Module):
@@ -118,7 +120,8 @@ def _kind(annotation: Any) -> ArrayArgument | _Pytree | _Function | None:
         if hasattr(option, "dim_str"):
             return ArrayArgument(tuple(option.dim_str.split()), "float32" not in option.dtypes, is_optional)
         if hasattr(option, "_core_shapes"):
-            return _Pytree(option, is_optional, any(typing.get_origin(o) is Sequence for o in options))
+            types = tuple(o for o in options if hasattr(o, "_core_shapes"))
+            return _Pytree(types, is_optional, any(typing.get_origin(o) is Sequence for o in options))
     return None
 
 

@@ -13,7 +13,7 @@ SMALL = """<mujoco><worldbody><body name="base"><freejoint/><geom size=".1" pos=
 
 FUNCTIONS = [name for name in jrbd.__all__ if inspect.isfunction(getattr(jrbd, name))]
 COMPILERS = ["capture", "export", "fuse"]
-ON_HOST = ["base_parameters", "from_mujoco", "identify", "load", "load_terrain", "stack", "visual_mesh"]
+ON_HOST = ["base_parameters", "from_mujoco", "identify", "load", "load_plant", "load_terrain", "stack", "visual_mesh"]
 ON_HOST += ["with_spheres"]
 ON_DEVICE = [name for name in FUNCTIONS if name not in COMPILERS + ON_HOST]
 
@@ -37,6 +37,7 @@ def arguments(name, robot, *, at_rest=False):
 
     makers = {
         "robot source_robot target_robot": lambda: robot,
+        "plant": lambda: jrbd.Plant(robot),
         "q q0 q1": q,
         "x x0 x1 x_des": x,
         "v a tau": lambda: normal(robot.nv),

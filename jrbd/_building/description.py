@@ -65,6 +65,13 @@ class Findings:
         for name in names:
             self._names.setdefault(cause, {})[name] = None
 
+    def extend(self, other: "Findings") -> None:
+        for cause, names in other._names.items():
+            self.add(cause, *names)
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
     def warn(self, subject: str) -> None:
         """Warns, if there is anything to tell, at the line that called the caller."""
         lines = [f"\n  - {cause}: {', '.join(map(repr, names))}" for cause, names in self._names.items()]
@@ -91,6 +98,17 @@ class Description:
     actuated: list[str] | None = None
     """The joints that are actuated by default, unless locked. None for all but free joints."""
     findings: Findings = dataclasses.field(default_factory=Findings)
+    left_to_plant: Findings = dataclasses.field(default_factory=Findings)
+    """What a robot leaves out, and a plant models or names itself."""
+
+    def all_findings(self) -> Findings:
+        """Those of a robot without its plant."""
+        findings = Findings()
+        findings.extend(self.findings)
+        findings.extend(self.left_to_plant)
+        if self.left_to_plant:
+            findings.add("for the file's actuators, tendons, equalities and contacts, use", "jrbd.load_plant")
+        return findings
 
 
 def shape_names(shapes: Sequence[tuple[str, str]]) -> list[str]:

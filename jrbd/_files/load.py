@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
 from jrbd._arrays import check_flag
+from jrbd._building.description import Description
 from jrbd._errors import Error, ModelError
 from jrbd._files.document import Element, cleaned, parse, read_text
 from jrbd._files.mesh_paths import checked_folders, find_mesh
@@ -23,6 +25,17 @@ from jrbd._model.robot import Robot
 from jrbd.spatial._conventions import Convention
 
 _SRDF_TAGS = ("disable_collisions", "end_effector", "group", "group_state", "passive_joint", "virtual_joint")
+
+
+class Reading(NamedTuple):
+    """A robot, and what it was made from."""
+
+    robot: Robot
+    description: Description
+    label: str
+    """What messages call the source."""
+    model: Any
+    """The `mujoco.MjModel`; None unless the source is an MJCF."""
 
 
 def load(
@@ -55,9 +68,25 @@ def load(
         ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
         OSError: The file cannot be opened.
     """
+    reading = _read_file(source, floating, convention, mimic, lock, actuated, mesh_paths, rotors, srdf)
+    reading.description.all_findings().warn(reading.label)
+    return reading.robot
+
+
+def _read_file(
+    source: Any,
+    floating: bool,
+    convention: Any,
+    mimic: bool,
+    lock: Any,
+    actuated: Any,
+    mesh_paths: Any,
+    rotors: bool,
+    srdf: Any,
+) -> Reading:
     check_flag("floating", floating)
     check_flag("rotors", rotors)
-    folders = checked_folders(mesh_paths)
+    folders, model = checked_folders(mesh_paths), None
     with opened(source) as (root, path, label):
         _refuse_other_formats(root)
         if root.tag == "robot":
@@ -66,15 +95,15 @@ def load(
             builder = read_urdf(root, convention or "pinocchio", mimic, find, rotors)
         else:
             mjcf = Source(root, path, folders)
-            builder, floating = read_mjcf(compile_mjcf(mjcf, floating), floating), False
+            compiled = compile_mjcf(mjcf, floating)
+            builder, floating, model = read_mjcf(compiled, floating), False, compiled.model
             builder._description.findings.add("an `rgba` that is no colour, ignored", *mjcf.faulty_colors)
         robot = builder._assemble(floating, convention, mimic, lock, actuated)
     note_surprises(builder._description, robot)
     if srdf is not None:
         with opened(srdf) as (root, _, _):
             robot = with_srdf(robot, root, lock or (), builder._description.findings)
-    builder._description.findings.warn(label)
-    return robot
+    return Reading(robot, builder._description, label, model)
 
 
 def from_mujoco(
@@ -90,6 +119,12 @@ def from_mujoco(
 
     The options are those of `load`. The model is not changed, and the robot shares no memory with it.
     """
+    reading = _read_model(mj_model, floating, convention, mimic, lock, actuated)
+    reading.description.all_findings().warn(reading.label)
+    return reading.robot
+
+
+def _read_model(mj_model: Any, floating: bool, convention: Any, mimic: bool, lock: Any, actuated: Any) -> Reading:
     if not isinstance(mj_model, mujoco_module().MjModel):
         raise Error(
             f"`mj_model` is a {type(mj_model).__name__}, expected a `mujoco.MjModel`. "
@@ -100,8 +135,15 @@ def from_mujoco(
         builder = read_mjcf(Compiled(mj_model, {}, []), floating)
         robot = builder._assemble(False, convention, mimic, lock, actuated)
     note_surprises(builder._description, robot)
-    builder._description.findings.warn(f"MuJoCo model {robot.name!r}")
-    return robot
+    return Reading(robot, builder._description, f"MuJoCo model {robot.name!r}", mj_model)
+
+
+def read(source: Any, **options: Any) -> Reading:
+    """What `load` or, for a model, `from_mujoco` makes of a source and these options. It does not warn."""
+    is_model = type(source).__module__.startswith("mujoco")
+    arguments = inspect.signature(from_mujoco if is_model else load).bind(source, **options)
+    arguments.apply_defaults()
+    return (_read_model if is_model else _read_file)(**arguments.arguments)
 
 
 def _refuse_other_formats(root: Element) -> None:

@@ -115,7 +115,7 @@ class Mirror(abc.ABC):
             return module
         if value is jrbd.export:  # It takes any front end's arrays as examples.
             return value
-        is_converted = self._converts_constructors and is_argument(value) and value is not jrbd.Robot
+        is_converted = self._converts_constructors and is_argument(value) and value not in (jrbd.Robot, jrbd.Plant)
         if inspect.isfunction(value) or is_converted:
             return self._functions.setdefault(value, self.function(value))  # An alias stays the same object.
         return self._classes.get(value, value) if isinstance(value, type) else value

@@ -32,7 +32,7 @@ def _argument(value: Any) -> Any:
     if type(value) is np.ndarray:
         return for_jax(_widened(value))
     # A function casts these to the precision of its other arguments.
-    return value if isinstance(value, jrbd.Robot | str | float) else jax.tree.map(_widened, value)
+    return value if isinstance(value, jrbd.Robot | jrbd.Plant | str | float) else jax.tree.map(_widened, value)
 
 
 def _result(leaf: Any) -> Any:

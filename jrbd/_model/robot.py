@@ -415,7 +415,7 @@ def checked_robot(robot: Robot) -> Robot:
 
 
 @usual_promotion()
-def stack(robots: Iterable[Robot]) -> Robot:
+def stack_robots(robots: Iterable[Robot]) -> Robot:
     """One robot whose leaves are those of `robots`, stacked on a new leading axis. All that is static must agree."""
     if not isinstance(robots, Iterable):
         raise Error(f"`robots` is a {type(robots).__name__}, expected a list of robots.")

@@ -57,7 +57,7 @@ class StepGradient(NamedTuple):
     B: Float[Array, "ndx inputs"]
 
 
-def _displacement_rate(robot: Robot, d: V, v: V) -> V:
+def displacement_rate(robot: Robot, d: V, v: V) -> V:
     """How fast `d` changes when `integrate(q, d)` moves at `v`, to the order that RK4 needs (Munthe-Kaas, 1998)."""
     once = per_joint(robot, lambda joint, _, j: joint.bracket(d[j], v[j]))
     twice = per_joint(robot, lambda joint, _, j: joint.bracket(d[j], once[j]))
@@ -100,7 +100,7 @@ def advance(
     def displaced(d: V | None, v: Rates) -> Rates:
         return acceleration(q if d is None else integrate(robot, q, d), v)
 
-    d, change = _increments(displaced, functools.partial(_displacement_rate, robot), v, robot.nv, dt, method)
+    d, change = _increments(displaced, functools.partial(displacement_rate, robot), v, robot.nv, dt, method)
     return State(integrate(robot, q, d), v + change)
 
 
@@ -130,7 +130,7 @@ def advance_gradient(
         return jnp.column_stack([a, jacobian.at[:, states:].add(du)])
 
     def rate(d: Array, v: Array) -> Array:
-        f, values = functools.partial(_displacement_rate, robot), (d[:, 0], v[:, 0])
+        f, values = functools.partial(displacement_rate, robot), (d[:, 0], v[:, 0])
         jacobian = jnp.hstack(jax.jacfwd(f, (0, 1))(*values)) @ jnp.vstack([d, v])[:, 1:]
         return jnp.column_stack([f(*values), jacobian])
 

@@ -74,7 +74,11 @@ def _verdict(robot: Robot, dt: float, method: str) -> str | None:
 
 def instability(arguments: Mapping[str, Any]) -> StabilityWarning | None:
     """Looks at the arguments of a step, if those that matter are concrete."""
-    robot, method, substeps = arguments["robot"], arguments["method"], arguments.get("substeps", 1)
+    robot, method, substeps = (
+        arguments["robot"],
+        arguments["method"] or "semi_implicit_euler",
+        arguments.get("substeps", 1),
+    )
     if not isinstance(robot, Robot) or not arguments["passive"]:
         return None
     if method == "semi_implicit_euler" and type(robot.stiffness) is np.ndarray and not robot.stiffness.any():

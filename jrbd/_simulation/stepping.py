@@ -1,6 +1,7 @@
-"""The robot as a discrete system. The state `x` is `q` then `v`, and the input `u` drives the actuated joints."""
+"""A robot or a plant as a discrete system. The state `x` is `q`, `v`, then a plant's activations."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,10 @@ from jrbd._model.robot import Robot
 from jrbd._simulation.integrators import integrator, step_jacobian
 from jrbd._simulation.mechanism import Mechanism
 from jrbd._simulation.methods import Method, StepGradient, X, repeated, repeated_gradient, substep
+from jrbd._simulation.plant.integrators import Stepped
+from jrbd._simulation.plant.plant import Plant
+from jrbd._simulation.plant.setup import PlantMethod
+from jrbd._simulation.plant.stepping import stepper
 from jrbd._simulation.stability import instability
 
 U = Float[Array, "nu"]
@@ -24,20 +29,31 @@ Tangent = Float[Array, "ndx"]
 Policy = Callable[[X, Array], U]
 
 
+def robot_of(system: Robot | Plant) -> Robot:
+    return system.robot if isinstance(system, Plant) else system
+
+
 def split_state(robot: Robot, x: X) -> tuple[Q, V]:
+    """`q`, and the rest."""
     return x[: robot.nq], x[robot.nq :]
 
 
+def _robot_method(method: Any) -> Method:
+    return "semi_implicit_euler" if method is None else method
+
+
 @public
-def state_integrate(robot: Robot, x: X, dx: Tangent) -> X:
-    """`x` moved by `dx`: `q` along `integrate` by the first half, and `v` by the second."""
+def state_integrate(robot: Robot | Plant, x: X, dx: Tangent) -> X:
+    """`x` moved by `dx`: `q` along `integrate` by the first `nv` entries, and the rest by the others."""
+    robot = robot_of(robot)
     q, v = split_state(robot, x)
     return jnp.concatenate([integrate(robot, q, dx[: robot.nv]), v + dx[robot.nv :]])
 
 
 @public
-def state_difference(robot: Robot, x0: X, x1: X) -> Tangent:
+def state_difference(robot: Robot | Plant, x0: X, x1: X) -> Tangent:
     """The `dx` for which `state_integrate(robot, x0, dx)` is `x1`."""
+    robot = robot_of(robot)
     (q0, v0), (q1, v1) = split_state(robot, x0), split_state(robot, x1)
     return jnp.concatenate([difference(robot, q0, q1), v1 - v0])
 
@@ -49,23 +65,28 @@ def _torques(robot: Robot, u: U) -> V:
 
 @public(check=instability)
 def plant_step(
-    robot: Robot,
+    robot: Robot | Plant,
     x: X,
     u: U,
     dt: Scalar,
     *,
     f_ext: Wrenches | None = None,
     passive: bool = True,
-    method: Method = "semi_implicit_euler",
+    method: Method | PlantMethod | None = None,
     substeps: int = 1,
 ) -> X:
-    """The state `dt` seconds later. `u` is joint torque, and is never clipped.
+    """The state `dt` seconds later. For a `Robot`, `u` is joint torque, and is never clipped.
 
     Args:
-        f_ext, passive, method: As in `integrator`.
+        f_ext, passive: As in `integrator`. A `Plant` always has its passive forces.
+        method: For a `Robot`, one of `integrator`'s, by default `"semi_implicit_euler"`. For a `Plant`, that,
+            `"implicitfast"` or `"rk4"`, by default its own.
         substeps: The number of equal steps that make up `dt`, with `u` held.
     """
-    tau, dt = _torques(robot, u), substep(dt, substeps)
+    if isinstance(robot, Plant):
+        steps = stepper(robot, dt, f_ext, passive, method, substeps)
+        return steps.step(steps.start(x), u).x
+    tau, dt, method = _torques(robot, u), substep(dt, substeps), _robot_method(method)
 
     def step(x: X) -> X:
         q, v = split_state(robot, x)
@@ -83,14 +104,14 @@ def _chosen_input(policy: Policy, x: X, signal: Array, nu: int) -> U:
 
 @public(fused=False, check=instability)
 def rollout(
-    robot: Robot,
+    robot: Robot | Plant,
     x0: X,
     us: Float[Array, "steps signal"],
     dt: Scalar,
     *,
     f_ext: Wrenches | None = None,
     passive: bool = True,
-    method: Method = "semi_implicit_euler",
+    method: Method | PlantMethod | None = None,
     substeps: int = 1,
     policy: Policy | None = None,
 ) -> Float[Array, "steps+1 nx"]:
@@ -107,28 +128,44 @@ def rollout(
     if policy is None:
         batch_shape("us", us, (len(us), robot.nu))
 
+    def input_at(x: X, signal: Array) -> U:
+        return signal if policy is None else _chosen_input(policy, x, signal, robot.nu)
+
     def step(x: X, signal: Array) -> tuple[X, X]:
-        u = signal if policy is None else _chosen_input(policy, x, signal, robot.nu)
-        x = plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method, substeps=substeps)
+        x = plant_step(
+            robot, x, input_at(x, signal), dt, f_ext=f_ext, passive=passive, method=method, substeps=substeps
+        )
         return x, x
 
-    _, following = jax.lax.scan(step, x0, us)
+    if isinstance(robot, Plant):
+        steps = stepper(robot, dt, f_ext, passive, method, substeps)
+
+        def warm_step(last: Stepped, signal: Array) -> tuple[Stepped, X]:
+            stepped = steps.step(last, input_at(last.x, signal))
+            return stepped, stepped.x
+
+        _, following = jax.lax.scan(warm_step, steps.start(x0), us)
+    else:
+        _, following = jax.lax.scan(step, x0, us)
     return jnp.concatenate([x0[None], following])
 
 
 @public(check=instability)
 def plant_step_gradient(
-    robot: Robot,
+    robot: Robot | Plant,
     x: X,
     u: U,
     dt: Scalar,
     *,
     f_ext: Wrenches | None = None,
     passive: bool = True,
-    method: Method = "semi_implicit_euler",
+    method: Method | PlantMethod | None = None,
     substeps: int = 1,
 ) -> StepGradient:
     """The Jacobians of `plant_step`, between the tangents that `state_integrate` and `state_difference` use."""
+    if isinstance(robot, Plant):
+        return stepper(robot, dt, f_ext, passive, method, substeps).gradient(x, u)
+    method = _robot_method(method)
     mechanism, dt = Mechanism(robot, _torques(robot, u), f_ext, passive), substep(dt, substeps)
 
     def step(x: X) -> X:
@@ -140,22 +177,22 @@ def plant_step_gradient(
     return repeated_gradient(step, gradient, x, substeps)
 
 
-def _around(robot: Robot, f: Callable[[X, U], Array], x: X, u: U) -> tuple[Callable[[Array], Array], Array]:
+def _around(robot: Robot | Plant, f: Callable[[X, U], Array], x: X, u: U) -> tuple[Callable[[Array], Array], Array]:
     """`f` as a function of one vector, the changes in `x` and then in `u`, and that vector's zero."""
-    n = 2 * robot.nv
+    n = robot._sizes()["ndx"]
     return lambda z: f(state_integrate(robot, x, z[:n]), u + z[n:]), jnp.zeros(n + len(u), x.dtype)
 
 
 @public(fused=False, check=instability)
 def plant_step_hessian(
-    robot: Robot,
+    robot: Robot | Plant,
     x: X,
     u: U,
     dt: Scalar,
     *,
     f_ext: Wrenches | None = None,
     passive: bool = True,
-    method: Method = "semi_implicit_euler",
+    method: Method | PlantMethod | None = None,
     substeps: int = 1,
 ) -> Float[Array, "ndx ndx+nu ndx+nu"]:
     """The symmetric second derivative of `plant_step`, in the tangent of `x` followed by `u`."""
@@ -171,7 +208,7 @@ def plant_step_hessian(
 
 
 @public(fused=False)
-def linearize(robot: Robot, step: Callable[[X, U], X], x: X, u: Float[Array, "inputs"]) -> StepGradient:
+def linearize(robot: Robot | Plant, step: Callable[[X, U], X], x: X, u: Float[Array, "inputs"]) -> StepGradient:
     """The Jacobians of any `step(x, u)`, in the same tangents as those of `plant_step_gradient`, by autodiff.
 
     `step` is compiled once, and again if a value that it closes over changes. If it is a pytree, such as an Equinox
@@ -182,4 +219,4 @@ def linearize(robot: Robot, step: Callable[[X, U], X], x: X, u: Float[Array, "in
         raise Error(f"`step` returns shape {following.shape}, expected that of `x`, {x.shape}.")
     f, zero = _around(robot, lambda x, u: state_difference(robot, following, step(x, u)), x, u)
     jacobian = jax.jacrev if has_reverse_rule(jax.make_jaxpr(lambda: step(x, u))()) else jax.jacfwd
-    return StepGradient(*jnp.split(jacobian(f)(zero), [2 * robot.nv], 1))
+    return StepGradient(*jnp.split(jacobian(f)(zero), [robot._sizes()["ndx"]], 1))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jrbd._building.builder import Builder
-from jrbd._building.description import ROOT_JOINT, WITH_QUATERNION, Findings, numbers, sizes
+from jrbd._building.description import ROOT_JOINT, WITH_QUATERNION, Description, Findings, numbers, sizes
 from jrbd._errors import ModelError
 from jrbd._files.mjcf.actuators import gear, joint_drives, note_inputs, torque_range
 from jrbd._files.mjcf.compile import Compiled, is_disabled, mujoco_module
@@ -64,7 +64,7 @@ def read_mjcf(compiled: Compiled, floating: bool) -> Builder:
         builder.add_keyframe(key, {joint: _coordinates(model, j, qpos) for j, joint in enumerate(joints)})
     if drives and sum(map(len, drives.values())) == len(model.actuator_trntype):
         builder._description.actuated = [joints[j] for j in drives]
-    _note_what_is_left_out(builder._description.findings, compiled, bodies, joints)
+    _note_what_is_left_out(builder._description, compiled, bodies, joints)
     return builder
 
 
@@ -163,12 +163,12 @@ def _add_sites(builder: Builder, model: Any, bodies: list[str]) -> None:
         builder._description.aliases[_SITE + name] = frame
 
 
-def _note_what_is_left_out(findings: Findings, compiled: Compiled, bodies: list[str], joints: list[str]) -> None:
-    model = compiled.model
+def _note_what_is_left_out(description: Description, compiled: Compiled, bodies: list[str], joints: list[str]) -> None:
+    model, findings, left_to_plant = compiled.model, description.findings, description.left_to_plant
     findings.add("a <pair> or <exclude> of something unknown, ignored", *compiled.unknown_in_pairs)
 
-    def note(what: str, names: Sequence[str], chosen: Any) -> None:
-        findings.add(f"{what}, not modelled", *itertools.compress(names, chosen))
+    def note(what: str, names: Sequence[str], chosen: Any, to: Findings = findings) -> None:
+        to.add(f"{what}, not modelled", *itertools.compress(names, chosen))
 
     def named(kind: str, count: int) -> list[str]:
         return _completed(_names(model, kind, count), [f"{kind.lower()}_{i}" for i in range(count)])
@@ -178,22 +178,22 @@ def _note_what_is_left_out(findings: Findings, compiled: Compiled, bodies: list[
         values = getattr(model, field, np.zeros(0))
         return np.any(values, tuple(range(1, values.ndim)))
 
-    note("equality constraints", named("EQUALITY", model.neq), np.ones(model.neq))
-    note("tendons", named("TENDON", model.ntendon), np.ones(model.ntendon))
+    note("equality constraints", named("EQUALITY", model.neq), np.ones(model.neq), left_to_plant)
+    note("tendons", named("TENDON", model.ntendon), np.ones(model.ntendon), left_to_plant)
     note("flexes", named("FLEX", model.nflex), np.ones(model.nflex))
-    note("fluid forces", ("density", "viscosity"), (model.opt.density, model.opt.viscosity))
-    note("gravity compensation", bodies, model.body_gravcomp)
+    note("fluid forces", ("density", "viscosity"), (model.opt.density, model.opt.viscosity), left_to_plant)
+    note("gravity compensation", bodies, model.body_gravcomp, left_to_plant)
     note("forces from plugins", bodies, model.body_plugin >= 0)
     actuators = named("ACTUATOR", len(model.actuator_trntype))
-    note_inputs(findings, model, actuators, joints)
-    note("actuator dynamics", actuators, (model.actuator_dyntype != 0) | (model.actuator_plugin >= 0))
+    note_inputs(left_to_plant, model, actuators, joints)
+    note("actuator dynamics", actuators, (model.actuator_dyntype != 0) | (model.actuator_plugin >= 0), left_to_plant)
     note("actuator delays", actuators, nonzero("actuator_delay"))
     note("nonlinear damping", actuators, nonzero("actuator_dampingpoly"))
     note("nonlinear damping", [joints[j] for j in model.dof_jntid], nonzero("dof_dampingpoly"))
     note("nonlinear stiffness", joints, nonzero("jnt_stiffnesspoly"))
     note("springs that yield", joints, getattr(model, "jnt_plasticadr", np.zeros(0)) >= 0)
     is_ball = model.jnt_type == _KINDS.index("spherical")
-    note("a ball joint's range", joints, is_ball & (model.jnt_limited != 0))
+    note("a ball joint's range", joints, is_ball & (model.jnt_limited != 0), left_to_plant)
     lower, upper = model.jnt_range.T
     empty = np.flatnonzero(~is_ball & (lower >= upper) & (model.jnt_range.any(1) | (model.jnt_limited != 0)))
     findings.add("an empty range, taken as no position limit", *(joints[j] for j in (*empty, *compiled.empty_ranges)))

@@ -30,7 +30,7 @@ def add_shapes(builder: Builder, model: Any, looks: Sequence[Look] | None, bodie
         except ModelError as error:
             description.findings.add(f"a collision shape is left out ({str(error).rstrip('.')})", frame)
         else:
-            description.shapes[name] = _with_contact(description.shapes[name]._replace(reference=reference), model, g)
+            description.shapes[name] = with_contact_of(description.shapes[name]._replace(reference=reference), model, g)
             description.shape_geoms.append(g)
     description.pairing = _pairing(model, bodies, description.shape_geoms)
 
@@ -39,7 +39,7 @@ def _plain(value: np.ndarray) -> Any:
     return tuple(value.tolist()) if value.ndim else value.item()
 
 
-def _with_contact(shape: Shape, model: Any, g: int) -> Shape:
+def with_contact_of(shape: Shape, model: Any, g: int) -> Shape:
     fields = Shape._fields[Shape._fields.index("friction") : Shape._fields.index("overhang")]
     return shape._replace(**{field: _plain(getattr(model, f"geom_{field}")[g]) for field in fields})
 

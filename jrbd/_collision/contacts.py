@@ -1,0 +1,160 @@
+"""Finds the pairs of a plant's shapes that touch, and their points of contact."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jrbd._collision.contact_plan import SOLID_COLLIDERS, ContactPlan, Group, Kinds, Pair, Part
+from jrbd._geometry.box_contact import box_gap
+from jrbd._geometry.manifolds import Manifold
+from jrbd._geometry.pairs import Solid, separation
+from jrbd._geometry.terrain import Terrain
+from jrbd._geometry.terrain_contact import Ground, terrain_manifold
+from jrbd._kinematics.motion import Moving
+from jrbd._model.configuration import Scalar
+
+Index = Int[Array, ""]
+
+_UNROLLED_PAIRS = 32
+"""Up to this many cheap tests are written out, which spares them their look-ups."""
+
+
+def bounding_radius(kind: str, size: Any) -> Scalar:
+    """Of a ball around a shape's origin that holds it. Zero for a plane."""
+    if kind == "mesh":
+        return (size * size).sum(-1).max() ** 0.5
+    if kind == "box":
+        return (size @ size) ** 0.5 / 2
+    if kind in ("capsule", "cylinder"):
+        return size[0] + size[1] / 2
+    return size.max() * (kind in ("sphere", "ellipsoid"))
+
+
+def pair_at(group: Group, index: Index, dtype: np.dtype) -> Pair:
+    """One of a group's pairs, with an array in each field."""
+    return Pair(*(looked_up(column, index, dtype) for column in zip(*group.pairs)))
+
+
+def looked_up(column: Sequence[float], index: Index, dtype: np.dtype) -> Array:
+    """An entry of a static column. If all are equal it is a constant, which a kernel can fold."""
+    values = np.array(column, np.int32 if isinstance(column[0], int) else dtype)
+    return jnp.asarray(values[0]) if (values == values[0]).all() else jnp.asarray(values)[index]
+
+
+class Scenery(NamedTuple):
+    """Every part of a plan, in the world's axes and about the posture's origin."""
+
+    plan: ContactPlan
+    solids: Solid
+    """Stacked, with sizes padded to three numbers."""
+    radii: Float[Array, "parts"]
+    ground: Ground | None
+
+    def solid(self, kind: str, index: Index) -> Solid:
+        position, rotation, size = (x[index] for x in self.solids)
+        if kind == "mesh":
+            rows, hulls = _hull_table(self.plan.parts)
+            size = jnp.asarray(hulls.astype(size.dtype))[jnp.asarray(rows)[index]]
+        return Solid(position, rotation, size)
+
+    def _manifold(self, kinds: Kinds, pair: Pair) -> Manifold:
+        first, second = self.solid(kinds[0], pair.first), self.solid(kinds[1], pair.second)
+        if kinds[0] != "terrain":
+            return SOLID_COLLIDERS[kinds].manifold(first, second, pair.margin)
+        assert self.ground is not None
+        window = dict(self.plan.windows)[kinds[1]]
+        return terrain_manifold(self.ground, window, kinds[1], second, self.radii[pair.second], pair.margin)
+
+    def manifold(self, group: Group, index: Index) -> Manifold:
+        """The points of one of a group's pairs."""
+        dtype = self.radii.dtype
+        pair = pair_at(group, index, dtype)
+        cases = [lambda kinds=kinds: self._manifold(kinds, pair).padded(group.points) for kinds in group.distinct_kinds]
+        return jax.lax.switch(looked_up(list(map(group.distinct_kinds.index, group.kinds)), index, dtype), cases)
+
+    def _distance(self, kinds: Kinds, pair: Pair) -> Scalar:
+        if kinds[0] == "terrain":
+            return self._manifold(kinds, pair).distances[0]
+        first, second = self.solid(kinds[0], pair.first), self.solid(kinds[1], pair.second)
+        if kinds == ("box", "box"):
+            return box_gap(first, second)
+        return separation(kinds[0], first, kinds[1], second).distance
+
+    def _is_near(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
+        """Whether the balls around the two touch."""
+        offset = self.solids.position[pair.second] - self.solids.position[pair.first]
+        reach = self.radii[pair.first] + self.radii[pair.second] + pair.margin
+        if kinds[0] == "plane":
+            return offset @ self.solids.rotation[pair.first][:, 2] < reach
+        return offset @ offset < reach * reach
+
+    def _touches(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
+        def exactly() -> Bool[Array, ""]:
+            return self._distance(kinds, pair) < pair.margin
+
+        if _is_cheap(kinds) or kinds[0] == "terrain":
+            return exactly()
+        return jax.lax.cond(self._is_near(kinds, pair), exactly, lambda: jnp.array(False))
+
+    def touching(self, group: Group) -> tuple[Int[Array, " slots"], Index]:
+        """The pairs of a pool that touch, and how many do. If that exceeds the slots, the last ones have them."""
+        still = self._replace(solids=jax.lax.stop_gradient(self.solids), radii=jax.lax.stop_gradient(self.radii))
+        if self.ground is not None:
+            terrain, corner = jax.lax.stop_gradient(self.ground[:2])
+            still = still._replace(ground=self.ground._replace(terrain=terrain, corner=corner))
+
+        def visit(
+            kinds: Kinds, found: tuple[Array, Index], row: tuple[Index, Pair]
+        ) -> tuple[tuple[Array, Index], None]:
+            (slots, count), (index, pair) = found, row
+            touches = still._touches(kinds, pair)
+            return (jnp.where(touches, jnp.append(index, slots[:-1]), slots), count + touches.astype(np.int32)), None
+
+        found = jnp.zeros(group.slots, np.int32), jnp.zeros((), np.int32)
+        for kinds in group.distinct_kinds:
+            indices = np.flatnonzero([each == kinds for each in group.kinds]).astype(np.int32)
+            pairs = jax.vmap(lambda index: pair_at(group, index, self.radii.dtype))(indices)
+            unroll = _is_cheap(kinds) and len(indices) <= _UNROLLED_PAIRS
+            found = jax.lax.scan(functools.partial(visit, kinds), found, (jnp.asarray(indices), pairs), unroll=unroll)[
+                0
+            ]
+        return found
+
+
+def _is_cheap(kinds: Kinds) -> bool:
+    """Whether their distance costs little more than a test of the balls around them."""
+    return kinds == ("sphere", "sphere") or (kinds[0] == "plane" and kinds[1] != "mesh")
+
+
+def _hull_table(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+    """Each part's row in a table of the hulls' vertices, and that table. Short hulls repeat their vertices."""
+    hulls = {hull: row for row, hull in enumerate(dict.fromkeys(part.hull for part in parts if part.hull))}
+    width = max(len(hull.vertices) for hull in hulls)
+    rows = np.array([hulls[part.hull] if part.hull else 0 for part in parts], np.int32)
+    return rows, np.stack([np.resize(hull.vertices, (width, 3)) for hull in hulls])
+
+
+def scenery_at(plan: ContactPlan, moving: Moving, scene: Sequence[Solid], terrain: Terrain | None) -> Scenery:
+    """`scene` holds the parts that are not the robot's, in the world."""
+    origin, solids = moving.posture.origin, []
+    for part in plan.parts:
+        if part.mount is not None:
+            pose = moving.pose(part.mount)
+            solids.append(Solid(pose.position, pose.rotation, jnp.array(part.size, origin.dtype)))
+    solids += [
+        Solid(position - origin, rotation, jnp.pad(size, (0, 3 - len(size)))) for position, rotation, size in scene
+    ]
+
+    def radius(part: Part, solid: Solid) -> Array:
+        if part.mount is None:
+            return bounding_radius(part.kind, solid.size)
+        return origin.dtype.type(bounding_radius(part.kind, part.hull.vertices if part.hull else np.array(part.size)))
+
+    radii = jnp.stack(list(map(radius, plan.parts, solids)))
+    ground = None if terrain is None else Ground(terrain, terrain.origin - origin, plan.is_endless)
+    return Scenery(plan, Solid(*map(jnp.stack, zip(*solids))), radii, ground)

@@ -1,0 +1,91 @@
+"""Newton's method for the acceleration under soft constraints, which minimises `aᵀ M a / 2 - aᵀ force + cost(a)`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jrbd._constraints.penalties import Derivatives
+from jrbd._constraints.soft import SoftConstraints
+from jrbd._linalg.factors import Square
+from jrbd._model.configuration import Scalar, V
+
+_MOST_ITERATIONS = 100
+_MOST_SEARCHES = 30
+_SEARCH_TOLERANCE = 0.1
+"""The share of its first slope that a line search may leave."""
+_ROUNDING = 32
+"""How many units in the last place of the forces count as no force."""
+_STRICTER = 1e-3
+"""An error that is left must be this much smaller than one that a step has just removed."""
+
+
+class Solution(NamedTuple):
+    a: V
+    converged: Bool[Array, ""]
+
+
+class _Search(NamedTuple):
+    t: Scalar
+    low: Scalar
+    high: Scalar
+    """The minimum is between `low` and `high`."""
+    goes_on: Bool[Array, ""]
+    steps: Int[Array, ""]
+
+
+def _line_search(derivatives: Callable[[Scalar], Derivatives], decrement: Scalar, is_needed: Array) -> Scalar:
+    """The step length at which the slope is about zero, by Newton's method within a bracket."""
+
+    def refine(search: _Search) -> _Search:
+        t, (slope, curvature) = search.t, derivatives(search.t)
+        low, high = jnp.where(slope < 0, t, search.low), jnp.where(slope < 0, search.high, t)
+        goes_on = abs(slope) > _SEARCH_TOLERANCE * decrement
+        guess = t - slope / curvature
+        t = jnp.where((guess > low) & (guess < high), guess, jnp.where(goes_on, (low + high) / 2, t))
+        return _Search(t, low, high, goes_on & (search.steps < _MOST_SEARCHES), search.steps + 1)
+
+    one = jnp.ones_like(decrement)
+    return jax.lax.while_loop(lambda s: s.goes_on, refine, _Search(one, 0 * one, 1e6 * one, is_needed, jnp.int32(1))).t
+
+
+class _Iterate(NamedTuple):
+    a: V
+    unbalanced: V
+    """`M a - force`."""
+    gradient: V
+    goes_on: Bool[Array, ""]
+    steps: Int[Array, ""]
+
+
+def minimise(constraints: SoftConstraints, mass: Square, force: V, guess: V, tolerance: float) -> Solution:
+    """The minimum, to within `tolerance` times the trace of the mass matrix. It has no derivatives."""
+    constraints, (mass, force, guess) = constraints.fixed(), jax.lax.stop_gradient((mass, force, guess))
+    eps, lightness = float(np.finfo(force.dtype).eps), 1 / jnp.diag(mass)
+    enough = max(tolerance, eps**1.25) * jnp.trace(mass)
+
+    def size(torque: V) -> Scalar:
+        """About twice the cost that an unbalanced torque stands for."""
+        return (lightness * torque) @ torque
+
+    def iterate(last: _Iterate) -> _Iterate:
+        step = -constraints.newton_solve(mass, last.a, last.gradient)
+        decrement, pushed = -last.gradient @ step, mass @ step
+        noise = (_ROUNDING * eps) ** 2 * (size(force) + size(last.unbalanced))
+        is_large = decrement > enough + noise
+
+        line, slope, curvature = constraints.line(last.a, step), last.unbalanced @ step, pushed @ step
+        t = _line_search(lambda t: line(t) + jnp.stack([slope + t * curvature, curvature]), decrement, is_large)
+        a, unbalanced = last.a + t * step, last.unbalanced + t * pushed
+        gradient = unbalanced - constraints.torque(a)
+        # A NaN fails both tests, so it never holds up the other lanes.
+        goes_on = is_large & (size(gradient) > _STRICTER * enough + noise)
+        return _Iterate(a, unbalanced, gradient, goes_on, last.steps + 1)
+
+    unbalanced = mass @ guess - force
+    first = _Iterate(guess, unbalanced, unbalanced - constraints.torque(guess), jnp.array(True), jnp.int32(0))
+    last = jax.lax.while_loop(lambda state: state.goes_on & (state.steps < _MOST_ITERATIONS), iterate, first)
+    return Solution(last.a, ~last.goes_on & jnp.isfinite(last.a).all() & ~constraints.overflows)

@@ -1,0 +1,1 @@
+"""The `Plant`: a robot with its actuators, limits, loops and contacts."""
