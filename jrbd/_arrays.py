@@ -36,10 +36,7 @@ def usual_promotion() -> Iterator[None]:
 
 
 def fresh(value: Any) -> Any:
-    """A new view of a NumPy array. JAX remembers how it converted an array object, even across a change of x64 mode.
-
-    For the same reason, index arrays that outlive a call are int32, which both modes take as it is.
-    """
+    """A new view of a NumPy array. JAX remembers how it converted an array object, even after its numbers change."""
     if type(value) is not np.ndarray:
         return value
     # Once it has compiled for the machine's byte order, JAX reads the other as if it were the same.

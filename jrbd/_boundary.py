@@ -35,6 +35,7 @@ from jrbd._errors import Error, warn
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[dict[str, Any]], Warning | None]
+Fused = bool | Callable[[dict[str, Any]], bool]
 
 # Arguments with these axes decide the precision. Where a function has none, all its arrays do.
 _STATE_AXES = {"nq", "nv", "nu", "nx", "ndx", "nq_all", "nv_all", "signal"}
@@ -216,7 +217,7 @@ def _mapped(f: Callable[[list[Any]], Any], leaves: Sequence[Any], batches: dict[
 class _Boundary(Callee):
     """A function of one state, and how calls reach it: through JAX, or from the host's arrays by a `Route`."""
 
-    def __init__(self, fn: Callable[..., Any], is_fused: bool, check: Check | None) -> None:
+    def __init__(self, fn: Callable[..., Any], is_fused: Fused, check: Check | None) -> None:
         self.name, self._fn, self._is_fused, self._check = fn.__name__, fn, is_fused, check
         self._parameters = parameters = inspect.signature(fn).parameters
         self._kinds = {name: kind for name, p in parameters.items() if (kind := _kind(p.annotation))}
@@ -284,7 +285,7 @@ class _Boundary(Callee):
         for name, value in values.items():
             if not isinstance(kinds[name], _Function):
                 values[name] = _signed(value) if getattr(kinds[name], "is_integer", False) else cast(value)
-        if not self._is_fused:
+        if not (self._is_fused(values | options) if callable(self._is_fused) else self._is_fused):
             return self._fn(**values, **options)
         backend = next((values[n].backend for n in kinds if hasattr(values[n], "backend")), "auto")
         return call_fused(self.name, lambda values: self._fn(**values, **options), (values,), backend)
@@ -330,9 +331,11 @@ class _Boundary(Callee):
 @overload
 def public(fn: F) -> F: ...
 @overload
-def public(*, fused: bool = True, check: Check | None = None) -> Callable[[F], F]: ...
-def public(fn: Any = None, *, fused: bool = True, check: Check | None = None) -> Any:
+def public(*, fused: Fused = True, check: Check | None = None) -> Callable[[F], F]: ...
+def public(fn: Any = None, *, fused: Fused = True, check: Check | None = None) -> Any:
     """Makes a function of one state public. Unless `fused` is false, it runs as one kernel.
+
+    `fused` may be a function, which is given the traced arguments of one state by name.
 
     `check` sees values that `jit` hides, and returns a warning or None. It is given every argument but the arrays that
     have axes, by name. It may be skipped while those are as they were when it last found nothing.

@@ -11,16 +11,20 @@ import numpy as np
 from jrbd._arrays import fresh
 from jrbd._compiler import primitive, unstable
 from jrbd._compiler.devices import check_not_forked
-from jrbd._compiler.program import Program, put, take
+from jrbd._compiler.graph.nodes import Unsupported
+from jrbd._compiler.program import Program, put, specs_of, take
+from jrbd._compiler.scalarize import scalarize
 from jrbd._compiler.signature import advising, checked_name
 from jrbd._errors import Error, FallbackWarning, unknown_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
 BACKENDS = ("auto", "xla")
+# The elements that a function's operations read in all. XLA's matrix products are quicker for a larger network.
+_SMALL_FUNCTION = 4000
 
 
-def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: str) -> R:
+def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: str, is_users: bool = False) -> R:
     """`fn(*args)` as one kernel, traced now. Every leaf of `args` is an array."""
     leaves, structure = jax.tree.flatten(args)
     specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in map(jax.typeof, leaves)]
@@ -31,14 +35,31 @@ def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: 
         warnings.warn(f"`{name}` runs on plain XLA, not as a kernel: it has side effects.", FallbackWarning, 2)
         return fn(*args)
     jaxpr, operands = unstable.hoisted(jaxpr, leaves)
-    outputs = primitive.call(Program.from_jaxpr(name, jaxpr, backend), operands) if jaxpr.out_avals else []
+    program = Program.from_jaxpr(name, jaxpr, backend)
+    program.is_users = is_users
+    outputs = primitive.call(program, operands) if jaxpr.out_avals else []
     return jax.tree.structure(result).unflatten(outputs)
+
+
+def suits_a_kernel(fn: Callable[..., Any], *args: Any) -> bool:
+    """Whether a user's function can go inside one of jrbd's kernels, and is small enough to gain by it."""
+    with unstable.meshless():
+        jaxpr = jax.make_jaxpr(lambda *xs: jax.tree.leaves(fn(*xs)))(*specs_of(args))
+    elements = sum(getattr(v.aval, "size", 0) for equation in unstable.equations(jaxpr) for v in equation.invars)
+    if jaxpr.effects or elements > _SMALL_FUNCTION or unstable.has_reverse_rule(jaxpr):
+        return False
+    jaxpr, _ = unstable.hoisted(jaxpr, args)
+    try:
+        scalarize(jaxpr)
+    except Unsupported:
+        return False
+    return True
 
 
 def fuse(fn: Callable[P, R], *, backend: str = "auto") -> Callable[P, R]:
     """`fn` as one kernel that gives each SIMD lane a whole problem. Batch it with `jax.vmap`.
 
-    `fn` is any JAX function of small arrays, calls to jrbd included. It is traced as `jax.jit` would trace it: once
+    `fn` is any JAX function of one problem, calls to jrbd included. It is traced as `jax.jit` would trace it: once
     for each set of shapes, with the arrays that it closes over compiled in. Arrays and Python floats among the
     arguments are traced; other leaves, such as strings and Python integers, are static. The result can be
     differentiated to any order, in forward mode too where `fn` has a `jax.custom_vjp`.
@@ -60,7 +81,7 @@ def fuse(fn: Callable[P, R], *, backend: str = "auto") -> Callable[P, R]:
             args, kwargs = structure.unflatten(put(leaves, where, arrays))
             return fn(*args, **kwargs)  # pyright: ignore[reportCallIssue]
 
-        return call_fused(name, on_arrays, arrays, backend)
+        return call_fused(name, on_arrays, arrays, backend, is_users=True)
 
     @functools.wraps(fn, updated=())
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -17,10 +17,11 @@ from jrbd._compiler import sharding, unstable
 from jrbd._compiler.batch import common_batch, run_on_xla, sum_batch
 from jrbd._compiler.cpu.engine import Unavailable
 from jrbd._compiler.cpu.lowering import run_on_cpu
+from jrbd._compiler.custom_rules import has_shared_rule
 from jrbd._compiler.gpu import mosaic
 from jrbd._compiler.gpu.lowering import run_on_gpu
 from jrbd._compiler.graph.nodes import Unsupported
-from jrbd._compiler.program import Program, put, take
+from jrbd._compiler.program import Indices, Program, put, take
 from jrbd._errors import FallbackWarning
 
 _fused = unstable.Primitive("fused")
@@ -57,13 +58,40 @@ def _jvp(xs: Sequence[Any], tangents: Sequence[Any], *, program: Program, rank: 
     return ys, put(zeros, floats, _fused.bind(*xs, *take(tangents, wrt), program=tangent, rank=rank, summed=flags))
 
 
+def _sums_before_a_rule(program: Program, primals: Sequence[Any], batch: tuple[int, ...]) -> bool:
+    """Whether this is the tangent of a user's function in which JAX would give a rule the sum of a batch."""
+    if not (program.is_users and program.tangent_of and len(primals) == len(program.tangent_of[0].ins)):
+        return False
+    if common_batch(primals, len(batch)) != batch:  # Only the tangents vary, and each has a cotangent of its own.
+        return False
+    jaxpr, axes = program.tangent_of[0].jaxpr, [axis for axis, size in enumerate(batch) if size > 1]
+    return any(has_shared_rule(jaxpr, [x.shape[axis] > 1 for x in primals]) for axis in axes)
+
+
+def _adjoint_on_xla(
+    program: Program, primals: Sequence[Any], cotangents: Sequence[Any], used: Indices, rank: int, summed: Flags
+) -> Sequence[Any]:
+    assert program.tangent_of
+    parent, wrt = program.tangent_of
+    reason = "a `custom_vjp` in it reads only what the batch shares"
+    warnings.warn(f"The gradient of `{parent}` runs on plain XLA, not as a kernel: {reason}.", FallbackWarning, 2)
+
+    def run(*xs: Any) -> list[Any]:
+        return take(run_on_xla(*put(primals, wrt, xs), program=parent, rank=rank, summed=summed), used)
+
+    return jax.vjp(run, *take(primals, wrt))[1](take(cotangents, used))
+
+
 def _transpose(cotangents: Sequence[Any], *xs: Any, program: Program, rank: int, summed: Flags) -> list[Any]:
     linear = tuple(i for i, x in enumerate(xs) if unstable.is_undefined(x))
     used = tuple(i for i in program.float_outputs if not unstable.is_zero(cotangents[i]))
     if not used:
         return [None] * len(xs)
     batch = common_batch([x.aval if i in linear else x for i, x in enumerate(xs)], rank)
-    operands = [x for i, x in enumerate(xs) if i not in linear] + take(cotangents, used)
+    others = [x for i, x in enumerate(xs) if i not in linear]
+    if _sums_before_a_rule(program, others, batch):
+        return put([None] * len(xs), linear, _adjoint_on_xla(program, others, cotangents, used, rank, summed))
+    operands = others + take(cotangents, used)
     if common_batch(operands, rank) != batch:
         operands[-1] = jnp.broadcast_to(operands[-1], batch + operands[-1].shape[rank:])
     shapes = [xs[i].aval.shape[:rank] for i in linear]

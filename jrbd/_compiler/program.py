@@ -51,6 +51,8 @@ class Program:
     ) -> None:
         self.name, self.fn, self.x64, self.backend = name, fn, x64, backend
         self.ins, self.outs = specs_of(ins), specs_of(outs)
+        self.is_users = False
+        """Whether its derivative rules may be a user's. jrbd's own are linear."""
         self.tangent_of: tuple[Program, Indices] | None = None
         self.cache: dict[Any, Any] = {}
         """Derived programs and compiled kernels."""
@@ -84,7 +86,9 @@ class Program:
         return tuple(i for i, out in enumerate(self.outs) if jnp.issubdtype(out.dtype, jnp.inexact))
 
     def _derived(self, name: str, fn: Callable[..., Any], ins: Iterable[Any], outs: Iterable[Any]) -> "Program":
-        return Program(name, fn, ins, outs, self.x64, self.backend)
+        program = Program(name, fn, ins, outs, self.x64, self.backend)
+        program.is_users = self.is_users
+        return program
 
     def _in(self, xs: Sequence[Any], wrt: Indices) -> Callable[..., list[Any]]:
         return lambda *ys: list(self.fn(*put(xs[: len(self.ins)], wrt, ys)))

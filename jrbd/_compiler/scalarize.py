@@ -14,7 +14,7 @@ from jrbd._compiler import unstable
 from jrbd._compiler.devices import check_not_forked
 from jrbd._compiler.graph.builder import Graph, numeric
 from jrbd._compiler.graph.check import IllTyped, check
-from jrbd._compiler.graph.nodes import BOOL, TYPES, Function, Table, Unsupported
+from jrbd._compiler.graph.nodes import BOOL, FLOATS, TYPES, Function, Table, Unsupported
 from jrbd._compiler.graph.prune import pruned
 from jrbd._compiler.rules import RULES, arithmetic, control, indexing, rolled, scattered, tables
 from jrbd._compiler.rules.body import as_output
@@ -29,6 +29,7 @@ _HINTS = {"sharding", "out_sharding", "weak_type", "accuracy", "precision", "ind
 _TAKES_SCATTERED = {*control.CALLS, *indexing.SCATTERS}
 # Where these keep an array's size, they keep its elements in their order.
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum", "copy"}
+_OF_ONE_PRECISION = {*arithmetic.ELEMENTWISE, *indexing.RULES, "concatenate", "stack", "pad"} - {"convert_element_type"}
 _SEEN_ONCE = object()
 _templates: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
@@ -165,12 +166,20 @@ def _known_parameters(rule: Callable[..., Any]) -> set[str] | None:
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else set(parameters)
 
 
+def _check_precision(name: str, call: Call, params: dict[str, Any]) -> None:
+    """A constant has no type in the graph, so one that JAX has rounded to the wrong precision is caught here."""
+    floats = {type_of(aval) for aval in (*call.ins, *call.outs)}.intersection(FLOATS)
+    if len(floats) > 1 and name in _OF_ONE_PRECISION and params.get("out_dtype") is None:
+        raise IllTyped(f"`{name}` is given both float32 and float64")
+
+
 def _apply(call: Call, equation: Any, xs: Sequence[Any]) -> Any:
     name = equation.primitive.name
     if name not in RULES:
         raise Unsupported(f"the primitive `{name}` has no scalar rule")
     for aval in (*call.ins, *call.outs):
         _check(aval, f"`{name}` has")
+    _check_precision(name, call, equation.params)
     params, known = {k: v for k, v in equation.params.items() if k not in _HINTS}, _known_parameters(RULES[name])
     if known is not None and not known.issuperset(params):
         raise Unsupported(f"`{name}` has a parameter that is not known, `{min(set(params) - known)}`")

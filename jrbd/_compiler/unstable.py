@@ -11,8 +11,9 @@ import jax
 import jax.core
 import jaxlib.xla_client
 import numpy as np
-from jax._src import config, xla_bridge
+from jax._src import config, dtypes, literals, xla_bridge
 from jax._src import core as inner_core
+from jax._src.lib import weakref_lru_cache
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
@@ -22,6 +23,23 @@ Literal = core.Literal
 Primitive = core.Primitive
 as_function = core.jaxpr_as_fun
 is_undefined = ad.is_undefined_primal
+
+
+def _convert_arrays_by_mode() -> None:
+    """Mends JAX's memory of the NumPy arrays that it has converted, which takes no account of x64 mode.
+
+    An array that was once read as float32 would else stay so in float64 code, and the other way about, in a jaxpr whose
+    types contradict each other. jrbd changes the mode for its front ends, so it would bring that on its users.
+    """
+
+    def convert(array: np.ndarray) -> Any:
+        return literals.TypedNdArray(np.asarray(array, dtypes.canonicalize_dtype(array.dtype)))
+
+    by_mode = {is_x64: weakref_lru_cache.weak_key_weak_value_cache(convert) for is_x64 in (False, True)}
+    dtypes.register_canonicalize_value_handler(np.ndarray, lambda array: by_mode[config.enable_x64.value](array))
+
+
+_convert_arrays_by_mode()
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
@@ -34,13 +52,17 @@ def expand(*operands: Any, _prim: Any) -> list[Any]:
     return jax.tree.leaves(_prim.expand(*_prim.in_tree.unflatten(operands)))
 
 
+def inner_jaxprs(equation: Any) -> list[Any]:
+    return list(core.jaxprs_in_params(equation.params))
+
+
 def equations(jaxpr: Any) -> Iterator[Any]:
     """Every equation outside any fused call, those of nested jaxprs included."""
     stack, seen = [opened(jaxpr)[0]], set()
     while stack:
         for equation in stack.pop().eqns:
             yield equation
-            for inner in core.jaxprs_in_params(equation.params):
+            for inner in inner_jaxprs(equation):
                 if id(inner) not in seen:
                     seen.add(id(inner))
                     stack.append(inner)

@@ -15,6 +15,7 @@ from jrbd._dynamics.rnea import Wrenches
 from jrbd._errors import Error
 from jrbd._model.configuration import Q, Scalar, V, difference, integrate
 from jrbd._model.robot import Robot
+from jrbd._simulation.horizon import is_one_kernel
 from jrbd._simulation.integrators import integrator, step_jacobian
 from jrbd._simulation.mechanism import Mechanism
 from jrbd._simulation.methods import Method, StepGradient, X, repeated, repeated_gradient, substep
@@ -102,7 +103,7 @@ def _chosen_input(policy: Policy, x: X, signal: Array, nu: int) -> U:
     return jnp.asarray(u).astype(x.dtype)
 
 
-@public(fused=False, check=instability)
+@public(fused=is_one_kernel, check=instability)
 def rollout(
     robot: Robot | Plant,
     x0: X,

@@ -62,6 +62,44 @@ def test_a_custom_rule_is_used_in_both_modes(backend):
     assert jax.hessian(fused)(3.0) == 30
 
 
+def clipping():
+    clip = jax.custom_vjp(lambda w: w)
+    clip.defvjp(lambda w: (w, None), lambda _, cotangent: (jnp.clip(cotangent, -1, 1),))
+    return clip
+
+
+@pytest.mark.parametrize("place", ["plain", "jit", "scan", "fuse"])
+def test_a_rule_that_is_not_linear_sees_the_sum_over_a_batch_that_shares_its_operand(place):
+    clip = clipping()
+    inner = {
+        "plain": lambda w, x: clip(2 * w) * x,
+        "jit": lambda w, x: (lambda w, x: clip(w) * x)(*jax.jit(lambda w, x: (2 * w, x))(w, x)),
+        "scan": lambda w, x: jax.lax.scan(lambda c, _: (c * clip(w), None), x, length=2)[0],
+    }
+    f = inner.get(place, inner["plain"])
+    fused = jrbd.fuse(jrbd.fuse(f) if place == "fuse" else f)
+    with pytest.warns(jrbd.FallbackWarning, match="custom_vjp"):
+        assert_close(jax.grad(total(fused), (0, 1))(P, X[0]), jax.grad(total(f), (0, 1))(P, X[0]))
+
+
+def test_a_rule_that_is_not_linear_stays_in_the_kernel_where_each_problem_has_its_own():
+    clip = clipping()
+    own, shared = lambda w, x: clip(w * x) * x, lambda w, x: (clip(w) * x).sum()
+    assert_close(jax.grad(total(jrbd.fuse(own)))(P, X[0]), jax.grad(total(own))(P, X[0]))
+    assert_close(*(jax.vmap(jax.grad(f), (None, 0))(P, X[0]) for f in (jrbd.fuse(shared), shared)))
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_one_over_a_zero_difference_is_the_right_infinity(count):
+    def f(x, y):
+        differences = [x - 1, 1 - x, -(x - 1), x - y, y - x, -2 * (y - x), 3 * (x - y), -x - -y, -1 - -x, x * y - 1]
+        negative = jnp.negative(jnp.abs(x))
+        return 1 / jnp.stack([*differences, -negative - jnp.abs(y), -negative - 1, -(x * y) - negative * 1.0])
+
+    expected = np.inf * np.array([1, 1, -1, 1, 1, -1, 1, 1, 1, 1, 1, 1, 1])
+    np.testing.assert_array_equal(jax.vmap(jrbd.fuse(f))(np.ones(count), np.ones(count)), np.tile(expected, (count, 1)))
+
+
 def test_forward_mode_through_a_while_loop():
     f = jrbd.fuse(lambda x: jax.lax.while_loop(lambda c: c < 100, lambda c: c * x, x))
     assert jax.jvp(f, (3.0,), (1.0,)) == (3**5, 5 * 3**4)

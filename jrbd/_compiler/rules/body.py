@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,9 +57,15 @@ class _Split(NamedTuple):
 
 
 class Body(Graph):
-    """The graph of a loop's body. What it takes from outside is as constant here as it is there."""
+    """The graph of a loop's body. What it takes from outside is as constant here as it is there.
 
-    def __init__(self, outer: Graph) -> None:
+    Args:
+        hoists: Whether work on invariants alone goes to the outer graph, to be done once before the loop.
+    """
+
+    def __init__(self, outer: Graph, *, hoists: bool = True) -> None:
+        self._hoists, self._fixed = hoists, set()
+        """The nodes that are the same at every step."""
         super().__init__()
         self.outer = outer
         self._invariants: dict[int, int] = {}
@@ -68,6 +74,14 @@ class Body(Graph):
         self._carries: list[_Carry] = []
         self._carry_types: list[str | Table] = []
         self.guard = self.invariant(outer.guard)
+
+    def node(self, kind: str, type_: str | Table, args: tuple[int, ...], param: Any = None) -> int:
+        if args and self._hoists and kind not in ("loop", "matmul") and self._fixed.issuperset(nodes_of(args)):
+            return self.invariant(self.outer.node(kind, type_, tuple(map(self._original, args)), param))
+        handle = super().node(kind, type_, args, param)
+        if kind in ("const", "data") or (kind == "input" and param[0] == INVARIANTS):
+            self._fixed.add(node_of(handle))
+        return handle
 
     @property
     def step(self) -> int:
@@ -102,7 +116,7 @@ class Body(Graph):
         return -1
 
     def pack(self, t: str, values: Sequence[int]) -> int:
-        """A table of invariants is made once, before the loop."""
+        """A table of invariants is made outside, where it may be the table that they came from."""
         originals = list(map(self._original, values))
         return super().pack(t, values) if -1 in originals else self.invariant(self.outer.pack(t, originals))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jrbd._compiler import unstable
 from jrbd._compiler.graph.builder import Graph
+from jrbd._compiler.graph.check import IllTyped
 from jrbd._compiler.graph.nodes import BOOL, FALSE, INDEX, TRUE, ZERO, Unsupported
 from jrbd._compiler.rules import arithmetic, rolled, scattered, tables
 from jrbd._compiler.rules.body import Body
@@ -21,7 +22,11 @@ _COSTLY_NODES = 100
 
 
 def _call(c: Call, *xs: Value, jaxpr: Any = None, call_jaxpr: Any = None, **rules_and_names: Any) -> list[Value]:
-    return c.run(c.graph, call_jaxpr if jaxpr is None else jaxpr, xs)
+    called = call_jaxpr if jaxpr is None else jaxpr
+    for given, variable in zip(c.ins, unstable.opened(called)[0].invars, strict=True):
+        if given.dtype != variable.aval.dtype:
+            raise IllTyped(f"a function of {variable.aval.dtype} is called with {given.dtype}")
+    return c.run(c.graph, called, xs)
 
 
 def _linear_solve(c: Call, *xs: Handles, const_lengths: Any, jaxprs: Any) -> list[Value]:
@@ -53,7 +58,7 @@ def _fused(c: Call, *xs: Handles, program: Any, rank: int, summed: Sequence[bool
 
 def _side(c: Call, branch: Any, xs: Sequence[Handles]) -> list[Value]:
     """One side of a branch. A costly one is skipped where the graph's guard is false in every lane."""
-    body = Body(c.graph)
+    body = Body(c.graph, hoists=False)
     results = c.run(body, branch, list(map(body.imported, xs)))
     if body.operations() < _COSTLY_NODES:
         return c.run(c.graph, branch, xs)
