@@ -1,3 +1,5 @@
+import warnings
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -180,3 +182,41 @@ def test_a_policy_closes_the_loop_and_takes_gradients():
 def test_bad_rollouts_are_named(width, options, message):
     with pytest.raises(jrbd.Error, match=message):
         jrbd.rollout(jrbd.robots.cartpole(), np.zeros(4), np.zeros((3, width)), 0.01, **options)
+
+
+def kernels_in(f, *args):
+    text = jax.jit(f).lower(*args).compile().as_text()
+    return text.count('custom_call_target="jrbd_'), " while(" in text
+
+
+@pytest.mark.parametrize("steps", [3, 700])
+def test_a_rollout_and_its_gradient_are_one_kernel_each(steps):
+    robot, x, gains = jrbd.robots.cartpole(), np.array([0.1, 0.2, 0, 0]), np.full((1, 4), 0.1)
+    us = np.random.default_rng(0).normal(size=(5, steps, 1))
+
+    def rolled(us, gains):
+        return jrbd.rollout(robot, x, us, 0.002, substeps=2, policy=lambda x, u: u - gains @ x)
+
+    def stepped(us, gains):
+        def step(x, u):
+            return (jrbd.plant_step(robot, x, u - x @ gains.T, 0.002, substeps=2),) * 2
+
+        return jax.lax.scan(step, np.tile(x, (5, 1)), us.swapaxes(0, 1))[1].swapaxes(0, 1)
+
+    def slope(f):
+        return jax.grad(lambda us, gains: f(us, gains)[:, -steps:].sum(), (0, 1))
+
+    assert kernels_in(rolled, us, gains) == kernels_in(slope(rolled), us, gains) == (1, False)
+    assert_close(slope(rolled)(us, gains), slope(stepped)(us, gains), 1e-10)
+
+
+def test_a_policy_that_no_kernel_can_hold_runs_between_kernels():
+    robot, x = jrbd.robots.cartpole(), np.array([0.1, 0.2, 0, 0])
+
+    def noise(x, t):
+        return jax.random.normal(jax.random.key(t[0].astype(int)), (1,))
+
+    times = np.arange(5.0)[:, None]
+    with warnings.catch_warnings(action="error", category=jrbd.FallbackWarning):
+        actual = jrbd.rollout(robot, x, times, 0.01, policy=noise)
+    assert_close(actual, jrbd.rollout(robot, x, np.array([noise(x, t) for t in times]), 0.01), 1e-13)
