@@ -32,6 +32,25 @@ def test_lowering_holds_a_kernel(robot, name):
         assert "@mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+_BOXES = jrbd.Obstacles("box", np.full((30, 3), 0.1), np.linspace([0.5, -1, 0.2], [0.5, 1, 0.8], 30))
+_TOOL = jrbd.Target("panda_hand_tcp", [0.4, 0, 0.6])
+WITH_OBSTACLES = {
+    "distances": lambda robot, q: jrbd.distances(robot, q, _BOXES),
+    "clearance's gradient": lambda robot, q: jax.grad(lambda q: jrbd.clearance(robot, q, _BOXES).sum())(q),
+    "inverse_kinematics": lambda robot, q: jrbd.inverse_kinematics(robot, _TOOL, q, obstacles=_BOXES),
+    "differential_ik": lambda robot, q: jrbd.differential_ik(robot, q, _TOOL.frame, q[:, :6], 0.01, obstacles=_BOXES),
+}
+
+
+@pytest.mark.filterwarnings("error::jrbd.FallbackWarning")
+@pytest.mark.parametrize("name", WITH_OBSTACLES)
+def test_collision_functions_lower_to_kernels(name):
+    robot = jrbd.robots.panda()
+    with jax.enable_x64(False):
+        traced = jax.jit(WITH_OBSTACLES[name]).trace(robot, states(robot, np.float32)[0])
+        assert "@mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
 @needs_plugin
 @pytest.mark.parametrize("name", ["inverse_dynamics", "forward_dynamics"])
 def test_an_arm_compiles_without_spills(name):
