@@ -95,6 +95,16 @@ def test_derivatives_to_second_order():
     assert_differentiable(gradient, Q[1], tolerance=1e-6, forward=False)
 
 
+def test_many_shared_obstacles_get_the_sum_of_their_gradients():
+    balls = random_obstacles("sphere", 100)
+
+    def total(shift):
+        moved = jrbd.Obstacles("sphere", balls.sizes, balls.positions + shift / 100)
+        return jrbd.distances(ROBOT, Q, moved).obstacles[:, 2:].sum()
+
+    assert_differentiable(total, np.zeros((100, 3)), tolerance=1e-6, forward=False)
+
+
 def test_a_mesh_has_its_distance_to_a_plane():
     text = """<mujoco><asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1 .1 .1 .1" scale="1 2 3"/></asset>
     <worldbody><geom type="plane" size="0 0 1"/>
