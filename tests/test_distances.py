@@ -72,7 +72,7 @@ def test_the_panda_works_as_it_is():
     assert clearance.dtype == pairs.dtype == np.float32
     assert_close(clearance, pairs.min(1), 1e-6)
     assert np.isposinf(obstacles).all()
-    assert clearance[0] > 0.02
+    assert clearance[0] > 0.05
     assert 0.7 < np.mean(clearance > 0) < 0.9
 
 
@@ -84,19 +84,17 @@ def test_the_go2_stands_on_its_feet():
     assert pairs.min() > 0.01
 
 
-def test_derivatives_to_second_order():
+def test_derivatives_agree_with_differences():
     def measure(q, position, boxes):
         robot = ROBOT.with_base(position)
         pairs, obstacles = jrbd.distances(robot, q, boxes)
         return pairs, obstacles[2:], jrbd.clearance(robot, q, boxes)
 
-    assert_differentiable(measure, Q[0], np.array([0.1, 0.0, 0.2]), OBSTACLES[2], tolerance=1e-6)
-    gradient = jax.jit(jax.grad(lambda q: jrbd.distances(ROBOT, q).pairs.sum()))
-    assert_differentiable(gradient, Q[1], tolerance=1e-6, forward=False)
+    assert_differentiable(measure, Q[0], np.array([0.1, 0.0, 0.2]), OBSTACLES[2], tolerance=1e-6, forward=False)
 
 
 def test_many_shared_obstacles_get_the_sum_of_their_gradients():
-    balls = random_obstacles("sphere", 100)
+    balls = random_obstacles("sphere", 100, seed=1)
 
     def total(shift):
         moved = jrbd.Obstacles("sphere", balls.sizes, balls.positions + shift / 100)

@@ -93,3 +93,18 @@ def test_degenerate_pairs_are_continuous_with_bounded_gradients(kinds):
         assert_close(np.linalg.norm(found.normal, axis=1), np.ones(COUNT))
         assert np.linalg.norm(gradient[0].position, axis=1).max() < 1 + 1e-6
         assert all(abs(leaf).max() < 10 for leaf in jax.tree.leaves(gradient))
+
+
+@pytest.mark.parametrize("kinds", [("capsule", "capsule"), ("capsule", "box")], ids="-".join)
+def test_second_derivatives_follow_the_nearest_point_along_a_capsule(kinds):
+    solids, random = (random_solids(kinds[0], 0), random_solids(kinds[1], 1)), np.random.default_rng(2)
+    still = jax.tree.map(np.zeros_like, solids)
+    step = still[0]._replace(position=1e-7 * random.normal(size=(COUNT, 3))), still[1]
+
+    def gradient(*solids):
+        return with_gradient(kinds)(*solids)[0][0].position
+
+    after, before = (gradient(*jax.tree.map(move, solids, step)) for move in (np.add, np.subtract))
+    assert_close(jax.jvp(gradient, solids, step)[1] * 1e7, (after - before) / 2e-7, 1e-6)
+    degenerate = aligned_solids(kinds[0], 0), aligned_solids(kinds[1], 1)
+    assert np.isfinite(jax.jvp(gradient, degenerate, step)[1]).all()

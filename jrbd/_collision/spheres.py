@@ -119,9 +119,8 @@ def _always_touching(robot: Robot, is_new: np.ndarray) -> list[tuple[str, str]]:
     # The nominal robot decides, whatever its leaves are: they may be batched or traced.
     leaves = {name: np.zeros(shape) for name, shape in robot._core_shapes().items() if not name.startswith("_")}
     nominal = Robot(**leaves, _tree=robot._tree)  # pyright: ignore[reportArgumentType]
-    with jax.ensure_compile_time_eval():
-        q = random_configuration(nominal, jax.random.split(jax.random.key(0), _SAMPLES))
-        touches = np.asarray(exact_pair_distances(nominal, q)) < 0
+    q = random_configuration(nominal, jax.random.split(jax.random.key(0), _SAMPLES))
+    touches = np.asarray(exact_pair_distances(nominal, q)) < 0
 
     by_frames: dict[tuple[str, str], list[int]] = {}
     for place, (i, j) in enumerate(robot.collision_pairs.tolist()):

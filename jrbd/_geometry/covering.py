@@ -5,6 +5,7 @@ one at a time where the overhang is worst, and after each all centres move to wh
 small triangle lies whole in one sphere, so the cover is exact, however rough the search was.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from jrbd._geometry.primitives import Surface
 
-_CELLS = 48
-"""The number of grid cells along the diagonal of a surface's bounding box."""
+_CELLS, _CELLS_ACROSS = 14_000, 80
+"""The most grid cells in a surface's bounding box, and along its diagonal."""
 _SAMPLES = 1500
 _REFINEMENTS = 12
 
@@ -68,7 +69,7 @@ class _Cover:
 
         corners = surface.vertices[surface.faces]
         low, high = corners.min((0, 1)), corners.max((0, 1))
-        self.cell = cell = max(float(np.linalg.norm(high - low)) / _CELLS, 1e-9)
+        self.cell = cell = max(np.cbrt(np.prod(high - low) / _CELLS), math.dist(low, high) / _CELLS_ACROSS, 1e-9)
         self.triangles = _subdivided(corners, cell)
         skin = _thinned(self.triangles.reshape(-1, 3), cell / 4)
 

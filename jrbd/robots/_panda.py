@@ -145,11 +145,19 @@ def panda() -> Robot:
     builder.add_frame("panda_hand_tcp", "panda_hand", (0, 0, 0.1034))
     builder.add_keyframe("home", {f"panda_joint{i}": angle for i, angle in enumerate(_HOME, 1)})
     _add_visuals(builder)
-    for link, spheres in _SPHERES.items():
-        for *center, radius in spheres:
-            builder.add_shape(f"panda_{link}", "sphere", radius / 1000, position=[x / 1000 for x in center])
+    _add_spheres(builder)
     untested = [(f"panda_{link}", f"panda_{other}") for link, others in _UNTESTED.items() for other in others]
     return builder.build().without_collisions(untested)
+
+
+def _add_spheres(builder: Builder) -> None:
+    for link, spheres in _SPHERES.items():
+        for x, y, z, radius in spheres:
+            # The hand meets link 5 only well below the wrist. Its spheres are always near those at the wrist, and would
+            # hold every clearance down to 3 cm. Two shapes without a `conaffinity` are not paired.
+            is_at_wrist = link == "hand" or (link == "link5" and z > -60)
+            options = {"position": (x / 1000, y / 1000, z / 1000), "conaffinity": int(not is_at_wrist)}
+            builder.add_shape(f"panda_{link}", "sphere", radius / 1000, **options)
 
 
 def _add_visuals(builder: Builder) -> None:
