@@ -11,6 +11,7 @@ nav:
       - derivatives.md
       - plant.md
       - contact.md
+      - constraints.md
       - collision.md
       - inverse-kinematics.md
       - identification.md

@@ -11,6 +11,19 @@ from jrbd._collision.spheres import with_spheres
 from jrbd._compiler.capture import capture
 from jrbd._compiler.export.export import export
 from jrbd._compiler.fuse import fuse
+from jrbd._constraints.rigid.dynamics import (
+    ConstrainedDynamics,
+    ImpulseDynamics,
+    constrained_dynamics,
+    impulse_dynamics,
+)
+from jrbd._constraints.rigid.gradient import ConstrainedDynamicsGradient, constrained_dynamics_gradient
+from jrbd._constraints.rigid.residuals import (
+    Projection,
+    constraint_error,
+    friction_cone_residual,
+    project_configuration,
+)
 from jrbd._dynamics.centroidal import CenterOfMass, Centroidal, ccrba, cmm_time_variation, com, dccrba
 from jrbd._dynamics.energy import Energy, energy
 from jrbd._dynamics.equations import (
@@ -70,6 +83,7 @@ from jrbd._model.configuration import (
     reduce_positions,
     reduce_velocities,
 )
+from jrbd._model.constraint import Constraint
 from jrbd._model.conversion import State, convert_state
 from jrbd._model.robot import Geometry, Robot
 from jrbd._model.shapes import Shape
@@ -125,6 +139,9 @@ __all__ = [
     "Builder",
     "CenterOfMass",
     "Centroidal",
+    "ConstrainedDynamics",
+    "ConstrainedDynamicsGradient",
+    "Constraint",
     "Cost",
     "DataWarning",
     "DifferentialIK",
@@ -138,6 +155,7 @@ __all__ = [
     "ForwardDynamicsHessian",
     "Geometry",
     "Identification",
+    "ImpulseDynamics",
     "InverseDynamicsGradient",
     "InverseDynamicsHessian",
     "InverseKinematics",
@@ -147,6 +165,7 @@ __all__ = [
     "Obstacles",
     "Plant",
     "PlantForces",
+    "Projection",
     "Robot",
     "Shape",
     "StabilityWarning",
@@ -166,6 +185,9 @@ __all__ = [
     "cmm_time_variation",
     "com",
     "com_cost",
+    "constrained_dynamics",
+    "constrained_dynamics_gradient",
+    "constraint_error",
     "convert_state",
     "coriolis_matrix",
     "crba",
@@ -194,11 +216,13 @@ __all__ = [
     "frame_cost",
     "frame_jacobian",
     "frame_jacobian_dot",
+    "friction_cone_residual",
     "from_mujoco",
     "fuse",
     "generalized_gravity",
     "identify",
     "idsva_so",
+    "impulse_dynamics",
     "inertia_from_unconstrained",
     "inertia_to_unconstrained",
     "input_limit_cost",
@@ -229,6 +253,7 @@ __all__ = [
     "plant_step_gradient",
     "plant_step_hessian",
     "pose_error",
+    "project_configuration",
     "quadratic_input_cost",
     "quadratic_state_cost",
     "random_configuration",

@@ -100,6 +100,15 @@ def joint_batch(batches: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
         raise Error(f"The batch axes do not broadcast: {listed}.") from None
 
 
+def with_one_batch(leaves: dict[str, Any], cores: dict[str, tuple[int, ...]]) -> dict[str, Any]:
+    """Gives every leaf the same batch axes, so that `jax.vmap` and `jax.lax.scan` can map over their pytree."""
+    given = {name: leaf for name, leaf in leaves.items() if leaf is not None}
+    if all(leaf.shape == cores[name] for name, leaf in given.items()):
+        return leaves
+    batch = joint_batch({name: batch_shape(name, leaf, cores[name]) for name, leaf in given.items()})
+    return leaves | {name: namespace(x).broadcast_to(x, batch + cores[name]) for name, x in given.items()}
+
+
 def check_flag(name: str, value: Any) -> None:
     """Refuses what only converts to a truth value, such as the string `"false"`."""
     if np.ndim(value) or value not in (True, False):

@@ -25,9 +25,9 @@ def slopes(f, size, step=1e-3):
     return jax.tree.map(lambda *xs: np.stack(xs, -1), *columns)
 
 
-def tangent_slopes(robot, f, q):
+def tangent_slopes(robot, f, q, step=1e-3):
     """The Jacobian of a function of the configuration, along `integrate`."""
-    return slopes(lambda d: f(np.asarray(jrbd.integrate(robot, q, d))), robot.nv)
+    return slopes(lambda d: f(np.asarray(jrbd.integrate(robot, q, d))), robot.nv, step)
 
 
 def like(tree, seed=0):

@@ -30,6 +30,12 @@ def calibration(report):
     assert report.after("as drawn")[0] > 5 and report.after("calibrated ")[0] < 0.15
 
 
+def closed_loop(report):
+    loose, steadied, precise = map(report.after, ("Euler, no gains:", "Euler, gains:", "Runge-Kutta, gains:"))
+    assert precise[0] < 1e-7 and steadied[0] < loose[0] / 10
+    assert precise[1] < 1e-5 and precise[2] > 0.1
+
+
 def domain_randomization(report):
     assert report.after("Physically valid:") == [1000, 1000]
     assert report.after("parameters themselves:")[0] < 100

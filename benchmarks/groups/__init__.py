@@ -4,6 +4,7 @@ GROUPS = (
     "dynamics",
     "kinematics",
     "derivatives",
+    "constraints",
     "arithmetic",
     "ilqr",
     "ik",

@@ -9,7 +9,7 @@ from benchmarks.harness.timing import seconds
 PROBLEMS = 2000
 
 
-def _extremities(robot):
+def extremities(robot):
     tree = robot._tree
     parents = {segment.parent for segment in tree.segments}
     ends = [i for i, segment in enumerate(tree.segments) if i not in parents]
@@ -17,7 +17,7 @@ def _extremities(robot):
 
 
 def _measure(robot):
-    frames = _extremities(robot)
+    frames = extremities(robot)
     k = jrbd.kinematics(robot, jrbd.random_configuration(robot, jax.random.split(jax.random.key(0), PROBLEMS)))
     targets = [jrbd.Target(frame, k.world_position(frame), k.world_orientation(frame)) for frame in frames]
     solved = jrbd.inverse_kinematics(robot, targets).converged.mean()

@@ -109,6 +109,7 @@ def assemble(
         keyframes=tuple((k, laid_out("neutral", _keyframe(description, k))) for k in description.keyframes),
         aliases=tuple((alias, frame_indices[name]) for alias, name in description.aliases.items()),
         welds=tuple((name, frame_indices[link]) for name, link in children.items() if name in welded),
+        loops=tuple(description.loops),
         visuals=tuple(visuals),
         shapes=tuple(shapes),
         pairing=description.pairing,

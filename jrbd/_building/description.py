@@ -12,7 +12,7 @@ import numpy as np
 from jrbd._errors import ModelError, ModelWarning
 from jrbd._model.joints import elementary_joints
 from jrbd._model.shapes import Pairing, Shape
-from jrbd._model.tree import LARGEST, open_ended
+from jrbd._model.tree import LARGEST, LoopCut, open_ended
 from jrbd._model.visuals import Visual
 from jrbd.spatial._conventions import Convention
 from jrbd.spatial._host import unit
@@ -95,6 +95,7 @@ class Description:
     """For an MJCF, each shape's geom in the compiled model."""
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
     """Further names of frames."""
+    loops: list[LoopCut] = dataclasses.field(default_factory=list)
     actuated: list[str] | None = None
     """The joints that are actuated by default, unless locked. None for all but free joints."""
     findings: Findings = dataclasses.field(default_factory=Findings)

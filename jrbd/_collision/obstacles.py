@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jrbd._arrays import as_array, batch_shape, is_traced, joint_batch, namespace
 from jrbd._errors import Error, unknown_name
-from jrbd._model.robot import as_rotation
+from jrbd._model.checks import as_rotation
 from jrbd._model.visuals import SIZES
 from jrbd.spatial._rotations import is_near_rotation
 

@@ -15,8 +15,8 @@ from jrbd._model.configuration import Q, V
 from jrbd._model.robot import Robot
 
 
-def _rigid(robot: Robot) -> Robot:
-    """Without its passive leaves. A custom rule counts as reading all that it is given, and each operand costs time."""
+def without_passive(robot: Robot) -> Robot:
+    """For a custom rule, which counts as reading every leaf that it is given. Each operand costs time."""
     unread = ("damping", "friction", "stiffness", "spring_reference")
     return dataclasses.replace(robot, **{name: jnp.zeros_like(getattr(robot, name)) for name in unread})
 
@@ -31,7 +31,7 @@ def inverse_dynamics(
         f_ext: The external force and torque on each body, at its origin and in its axes.
         passive: Whether `passive_torque` acts as well, so that the result must make up for it.
     """
-    tau = torques(_rigid(robot), q, v, jnp.zeros_like(v) if a is None else a, f_ext)
+    tau = torques(without_passive(robot), q, v, jnp.zeros_like(v) if a is None else a, f_ext)
     return tau - passive_torque(robot, q, v) if passive else tau
 
 
@@ -61,7 +61,7 @@ def forward_dynamics(robot: Robot, q: Q, v: V, tau: V, *, f_ext: Wrenches | None
     require_regular(robot)
     if passive:
         return forward_dynamics(robot, q, v, tau + passive_torque(robot, q, v), f_ext=f_ext)
-    return _accelerations(_rigid(robot), q, v, tau, f_ext)
+    return _accelerations(without_passive(robot), q, v, tau, f_ext)
 
 
 @jax.custom_vjp

@@ -1,7 +1,7 @@
 """The mass matrix and its inverse: Featherstone, *Rigid Body Dynamics Algorithms* (2008), chapter 6."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jrbd._dynamics.rnea import torques
 from jrbd._errors import ModelError
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._kinematics.links import Link, inwards, links_at, on_segments
-from jrbd._linalg.factors import factors, inverse_of, solve, swept_inverse
+from jrbd._linalg.factors import factors, inverse_of, pivot_reciprocals, solve, swept_inverse
 from jrbd._model.configuration import Q, Scalar, V, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD, Tree
@@ -27,9 +27,10 @@ _STRAIGHT_PRODUCTS = 150_000
 _STRAIGHT_FACTORS = 100  # The rows of a matrix, likewise.
 
 
-def require_regular(robot: Robot) -> None:
-    if robot._singular:
-        joints = f"joint{'s' * (len(robot._singular) > 1)} {', '.join(map(repr, robot._singular))}"
+def require_regular(robot: Robot, excused: Container[str] = ()) -> None:
+    """Refuses joints that move no mass, other than those that something else may hold."""
+    if idle := [joint for joint in robot._singular if joint not in excused]:
+        joints = f"joint{'s' * (len(idle) > 1)} {', '.join(map(repr, idle))}"
         raise ModelError(
             f"The mass matrix of {robot.name!r} is singular: {joints} can move without moving any mass. "
             "Add mass or armature, or weld with `lock=`."
@@ -126,6 +127,6 @@ def osc_inertia(
     J = frame_jacobian(robot, q, frame, reference=reference)
     mobility = J @ solve_mass(robot, q, J).T + damping * jnp.eye(6, dtype=q.dtype)
     factored = factors(mobility)
-    growth = jnp.concatenate([scale for scale, _ in factored]) * jnp.diag(mobility)
+    growth = pivot_reciprocals(factored) * jnp.diag(mobility)
     is_regular = ((growth > 0) & (growth * jnp.finfo(q.dtype).eps < 1 / 64)).all()
     return jnp.where(is_regular, inverse_of(factored, q.dtype), jnp.nan)

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jrbd._arrays import as_leaf, batch_shape, is_traced, joint_batch, namespace
+from jrbd._arrays import as_leaf, is_traced, with_one_batch
 from jrbd._boundary import public
 from jrbd._errors import Error
 from jrbd._kinematics.jacobians import Jacobian, located, point_columns
 from jrbd._kinematics.links import Posture, posture_at
+from jrbd._model.checks import as_rotation
 from jrbd._model.configuration import Q, Scalar, folded
-from jrbd._model.robot import Robot, as_rotation
+from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Motion
 from jrbd.spatial._rotations import Matrix, Vector, is_near_rotation, screw_velocity, so3_log
 
@@ -43,15 +44,6 @@ def _weight(weight: ArrayLike) -> Any:
     if not is_traced(value) and min(value.ravel().tolist(), default=0) < 0:
         raise Error(f"`weight` is {value.min()}, expected zero or more.")
     return value
-
-
-def _with_one_batch(leaves: dict[str, Any]) -> dict[str, Any]:
-    """Gives every leaf the same batch axes, so that `jax.vmap` and `jax.lax.scan` can map over a target."""
-    given = {name: leaf for name, leaf in leaves.items() if leaf is not None}
-    if all(leaf.shape == _CORE_SHAPES[name] for name, leaf in given.items()):
-        return leaves
-    batch = joint_batch({name: batch_shape(name, leaf, _CORE_SHAPES[name]) for name, leaf in given.items()})
-    return leaves | {name: namespace(x).broadcast_to(x, batch + _CORE_SHAPES[name]) for name, x in given.items()}
 
 
 class Target(eqx.Module):
@@ -100,7 +92,7 @@ class Target(eqx.Module):
             "weight": _weight(weight),
         }
         # All at once, since Equinox takes microseconds to set each field, and a control loop makes a target each cycle.
-        vars(self).update(_with_one_batch(leaves), frame=frame)
+        vars(self).update(with_one_batch(leaves, _CORE_SHAPES), frame=frame)
 
     def _core_shapes(self) -> dict[str, Any]:
         return _CORE_SHAPES

@@ -24,14 +24,30 @@ def factors(M: Square) -> Factors:
     return result[::-1]
 
 
-def solve(factored: Factors, b: Column) -> Column:
-    scaled = []
-    for k, (scale, row) in reversed(list(enumerate(factored))):
-        scaled.insert(0, b[k:] * scale)
+def pivot_reciprocals(factored: Factors) -> Column:
+    """The diagonal of `D⁻¹`."""
+    return jnp.concatenate([scale for scale, _ in factored])
+
+
+def eliminated(factored: Factors, b: Column) -> Column:
+    """`L⁻ᵀ b`"""
+    entries = [b[:0]]
+    for k, (_, row) in reversed(list(enumerate(factored))):
+        entries.insert(0, b[k:])
         b = b[:k] - row * b[k]
-    for (_, row), entry in zip(factored, scaled):
-        b = jnp.concatenate([b, entry - row @ b])
-    return b
+    return jnp.concatenate(entries)
+
+
+def back_substituted(factored: Factors, b: Column) -> Column:
+    """`L⁻¹ b`"""
+    x = b[:0]
+    for k, (_, row) in enumerate(factored):
+        x = jnp.concatenate([x, b[k : k + 1] - row @ x])
+    return x
+
+
+def solve(factored: Factors, b: Column) -> Column:
+    return back_substituted(factored, pivot_reciprocals(factored) * eliminated(factored, b)) if factored else b
 
 
 def inverse_of(factored: Factors, dtype: Any) -> Square:

@@ -1,7 +1,10 @@
 """What counts as a rotation or an inertia, wherever one is given. Both allow for numbers typed to a few digits."""
 
+from typing import Any
+
 import numpy as np
 
+from jrbd._arrays import as_leaf, is_traced
 from jrbd._errors import Error
 
 _ORTHONORMAL, _SYMMETRIC = 1e-3, 1e-5
@@ -24,3 +27,11 @@ def check_symmetric(what: str, inertia: np.ndarray, error: type[Error] = Error) 
     """`inertia` may have batch axes."""
     if (abs(inertia - inertia.mT).max((-2, -1)) > _SYMMETRIC * abs(inertia).max((-2, -1))).any():
         raise error(f"{what} is not symmetric.")
+
+
+def as_rotation(name: str, value: Any) -> Any:
+    """A checked rotation matrix; the identity for None."""
+    R = as_leaf(name, np.eye(3) if value is None else value, (3, 3))
+    if not is_traced(R):
+        check_rotation(f"`{name}`", R)
+    return R

@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jrbd._arrays import as_array, as_leaf, fresh, is_traced, joint_batch, namespace, usual_promotion
 from jrbd._errors import Error, unknown_name
-from jrbd._model.checks import check_rotation, check_symmetric
+from jrbd._model.checks import as_rotation, check_symmetric
+from jrbd._model.constraint import Constraint, constraint_of
 from jrbd._model.shapes import Shape, without
 from jrbd._model.singular import singular_joints
 from jrbd._model.tree import WORLD, Frame, Tree, open_ended, snapped
@@ -58,14 +59,6 @@ def _nominal_geometry(tree: Tree) -> Geometry:
         _frozen([frame.position for frame in tree.frames], 3),
         _frozen([frame.rotation for frame in tree.frames], 3, 3),
     )
-
-
-def as_rotation(name: str, value: Any) -> Any:
-    """A checked rotation matrix; the identity for None."""
-    R = as_leaf(name, np.eye(3) if value is None else value, (3, 3))
-    if not is_traced(R):
-        check_rotation(f"`{name}`", R)
-    return R
 
 
 class Robot(eqx.Module):
@@ -161,6 +154,11 @@ class Robot(eqx.Module):
     def collision_pairs(self) -> np.ndarray:
         """The shapes that are tested against each other: a sorted row of two indices into `shapes` for each pair."""
         return self._tree.collision_pairs
+
+    @property
+    def loops(self) -> tuple[Constraint, ...]:
+        """An MJCF's `connect` and `weld` equalities, with gains from `solref`. They act only where they are passed."""
+        return tuple(map(constraint_of, self._tree.loops))
 
     @property
     def lower(self) -> np.ndarray:

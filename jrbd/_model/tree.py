@@ -68,6 +68,19 @@ class Frame(NamedTuple):
     rotation: Floats = IDENTITY
 
 
+class LoopCut(NamedTuple):
+    """A `Constraint` that a description gives, in plain values. It is a weld if it has a rotation."""
+
+    frame: str
+    to: str
+    point: Floats
+    position: Floats
+    rotation: Floats | None
+    active: bool
+    stiffness: float
+    damping: float
+
+
 class Segment(NamedTuple):
     """One elementary joint and what it carries: the unit that the recursions walk over."""
 
@@ -112,6 +125,7 @@ class Tree:
     pairing: Pairing = Pairing()  # noqa: RUF009 (a named tuple is immutable)
     welds: tuple[tuple[str, int], ...] = ()
     """The joints that are fixed or locked, with the frame of each one's child link."""
+    loops: tuple[LoopCut, ...] = ()
 
     @functools.cached_property
     def digest(self) -> str:

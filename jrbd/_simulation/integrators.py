@@ -5,6 +5,7 @@ import numpy as np
 from jrbd._boundary import public
 from jrbd._dynamics.rnea import Wrenches
 from jrbd._model.configuration import Q, Scalar, V
+from jrbd._model.constraint import Constraints
 from jrbd._model.conversion import State
 from jrbd._model.robot import Robot
 from jrbd._simulation.implicit import Implicit
@@ -29,6 +30,7 @@ def integrator(
     f_ext: Wrenches | None = None,
     passive: bool = False,
     method: Method = "semi_implicit_euler",
+    constraints: Constraints | None = None,
 ) -> State:
     """The state `dt` seconds later, under constant torques.
 
@@ -38,8 +40,9 @@ def integrator(
             end, which is stable however strong they are. Where a method is not, it gives a `StabilityWarning`.
         method: `"euler"`, `"semi_implicit_euler"` and `"constant_acceleration"` are of order 1, `"midpoint"` and
             `"trapezoidal"` (Heun's) of order 2, and `"rk4"` of order 4, on rotations too.
+        constraints: Rigid contacts and loops, which hold as in `constrained_dynamics`. Only their gains undo drift.
     """
-    dynamics = _stepped(Mechanism(robot, tau, f_ext, passive), dt, method)
+    dynamics = _stepped(Mechanism(robot, tau, f_ext, passive, constraints), dt, method)
     return advance(robot, dynamics.acceleration, q, v, dt, method)
 
 
@@ -65,6 +68,7 @@ def integrator_gradient(
     f_ext: Wrenches | None = None,
     passive: bool = False,
     method: Method = "semi_implicit_euler",
+    constraints: Constraints | None = None,
 ) -> StepGradient:
     """The Jacobians of `integrator` in the state and in `tau`. A state's tangent is that of `q`, then `v`."""
-    return step_jacobian(Mechanism(robot, tau, f_ext, passive), q, v, dt, method, np.arange(robot.nv))
+    return step_jacobian(Mechanism(robot, tau, f_ext, passive, constraints), q, v, dt, method, np.arange(robot.nv))

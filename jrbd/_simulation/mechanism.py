@@ -2,10 +2,11 @@
 
 import equinox as eqx
 
-from jrbd._dynamics.equations import forward_dynamics
-from jrbd._dynamics.first_order import forward_dynamics_gradient
+from jrbd._constraints.rigid.dynamics import constrained_dynamics
+from jrbd._constraints.rigid.gradient import constrained_dynamics_gradient
 from jrbd._dynamics.rnea import Wrenches
 from jrbd._model.configuration import Q, V
+from jrbd._model.constraint import Constraints
 from jrbd._model.robot import Robot
 from jrbd._simulation.methods import Linearized
 
@@ -17,10 +18,13 @@ class Mechanism(eqx.Module):
     tau: V
     f_ext: Wrenches | None
     passive: bool = eqx.field(static=True)
+    constraints: Constraints | None
 
     def acceleration(self, q: Q, v: V) -> V:
-        return forward_dynamics(self.robot, q, v, self.tau, f_ext=self.f_ext, passive=self.passive)
+        held = self.constraints or ()
+        return constrained_dynamics(self.robot, q, v, self.tau, held, f_ext=self.f_ext, passive=self.passive).a
 
     def linearized(self, q: Q, v: V) -> Linearized:
-        gradient = forward_dynamics_gradient(self.robot, q, v, self.tau, f_ext=self.f_ext, passive=self.passive)
-        return Linearized(self.acceleration(q, v), *gradient)
+        held = self.constraints or ()
+        slopes = constrained_dynamics_gradient(self.robot, q, v, self.tau, held, f_ext=self.f_ext, passive=self.passive)
+        return Linearized(self.acceleration(q, v), slopes.dq, slopes.dv, slopes.dtau)

@@ -14,6 +14,7 @@ from jrbd._compiler.unstable import has_reverse_rule
 from jrbd._dynamics.rnea import Wrenches
 from jrbd._errors import Error
 from jrbd._model.configuration import Q, Scalar, V, difference, integrate
+from jrbd._model.constraint import Constraints
 from jrbd._model.robot import Robot
 from jrbd._simulation.horizon import is_one_kernel
 from jrbd._simulation.integrators import integrator, step_jacobian
@@ -28,6 +29,7 @@ from jrbd._simulation.stability import instability
 U = Float[Array, "nu"]
 Tangent = Float[Array, "ndx"]
 Policy = Callable[[X, Array], U]
+Options = dict[str, Any]
 
 
 def robot_of(system: Robot | Plant) -> Robot:
@@ -75,23 +77,25 @@ def plant_step(
     passive: bool = True,
     method: Method | PlantMethod | None = None,
     substeps: int = 1,
+    constraints: Constraints | None = None,
 ) -> X:
     """The state `dt` seconds later. For a `Robot`, `u` is joint torque, and is never clipped.
 
     Args:
-        f_ext, passive: As in `integrator`. A `Plant` always has its passive forces.
+        f_ext, passive, constraints: As in `integrator`. A `Plant` always has its passive forces, and its own contacts.
         method: For a `Robot`, one of `integrator`'s, by default `"semi_implicit_euler"`. For a `Plant`, that,
             `"implicitfast"` or `"rk4"`, by default its own.
         substeps: The number of equal steps that make up `dt`, with `u` held.
     """
     if isinstance(robot, Plant):
-        steps = stepper(robot, dt, f_ext, passive, method, substeps)
+        steps = stepper(robot, dt, f_ext, passive, method, substeps, constraints)
         return steps.step(steps.start(x), u).x
-    tau, dt, method = _torques(robot, u), substep(dt, substeps), _robot_method(method)
+    tau, dt = _torques(robot, u), substep(dt, substeps)
+    options: Options = dict(f_ext=f_ext, passive=passive, method=_robot_method(method), constraints=constraints)
 
     def step(x: X) -> X:
         q, v = split_state(robot, x)
-        return jnp.concatenate(integrator(robot, q, v, tau, dt, f_ext=f_ext, passive=passive, method=method))
+        return jnp.concatenate(integrator(robot, q, v, tau, dt, **options))
 
     return repeated(step, x, substeps)
 
@@ -114,13 +118,14 @@ def rollout(
     passive: bool = True,
     method: Method | PlantMethod | None = None,
     substeps: int = 1,
+    constraints: Constraints | None = None,
     policy: Policy | None = None,
 ) -> Float[Array, "steps+1 nx"]:
     """`x0`, then the state after each input in turn.
 
     Args:
         us: One row for each step: its input, or with a policy whatever that reads, of any width.
-        f_ext, passive, method, substeps: As in `plant_step`. They hold for every step.
+        f_ext, passive, method, substeps, constraints: As in `plant_step`. They hold for every step.
         policy: A JAX function of one state and one row of `us`. The input is then `policy(x, us[t])`, held over the
             substeps. It is compiled once for each function object, and again if a value that it closes over changes.
             If it is a pytree, such as an Equinox module, its arrays stay live, and changing them compiles nothing.
@@ -132,14 +137,14 @@ def rollout(
     def input_at(x: X, signal: Array) -> U:
         return signal if policy is None else _chosen_input(policy, x, signal, robot.nu)
 
+    options: Options = dict(f_ext=f_ext, passive=passive, method=method, substeps=substeps, constraints=constraints)
+
     def step(x: X, signal: Array) -> tuple[X, X]:
-        x = plant_step(
-            robot, x, input_at(x, signal), dt, f_ext=f_ext, passive=passive, method=method, substeps=substeps
-        )
+        x = plant_step(robot, x, input_at(x, signal), dt, **options)
         return x, x
 
     if isinstance(robot, Plant):
-        steps = stepper(robot, dt, f_ext, passive, method, substeps)
+        steps = stepper(robot, dt, f_ext, passive, method, substeps, constraints)
 
         def warm_step(last: Stepped, signal: Array) -> tuple[Stepped, X]:
             stepped = steps.step(last, input_at(last.x, signal))
@@ -162,15 +167,16 @@ def plant_step_gradient(
     passive: bool = True,
     method: Method | PlantMethod | None = None,
     substeps: int = 1,
+    constraints: Constraints | None = None,
 ) -> StepGradient:
     """The Jacobians of `plant_step`, between the tangents that `state_integrate` and `state_difference` use."""
     if isinstance(robot, Plant):
-        return stepper(robot, dt, f_ext, passive, method, substeps).gradient(x, u)
+        return stepper(robot, dt, f_ext, passive, method, substeps, constraints).gradient(x, u)
     method = _robot_method(method)
-    mechanism, dt = Mechanism(robot, _torques(robot, u), f_ext, passive), substep(dt, substeps)
+    mechanism, dt = Mechanism(robot, _torques(robot, u), f_ext, passive, constraints), substep(dt, substeps)
 
     def step(x: X) -> X:
-        return plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method)
+        return plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method, constraints=constraints)
 
     def gradient(x: X) -> StepGradient:
         return step_jacobian(mechanism, *split_state(robot, x), dt, method, robot.actuated_indices)
@@ -195,12 +201,13 @@ def plant_step_hessian(
     passive: bool = True,
     method: Method | PlantMethod | None = None,
     substeps: int = 1,
+    constraints: Constraints | None = None,
 ) -> Float[Array, "ndx ndx+nu ndx+nu"]:
     """The symmetric second derivative of `plant_step`, in the tangent of `x` followed by `u`."""
+    options: Options = dict(f_ext=f_ext, passive=passive, method=method, substeps=substeps, constraints=constraints)
 
     def gradient(x: X, u: U) -> Array:
-        A, B = plant_step_gradient(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method, substeps=substeps)
-        return jnp.hstack([A, B])
+        return jnp.hstack(plant_step_gradient(robot, x, u, dt, **options))
 
     # Each direction takes a lane of one kernel. That both tangent frames turn adds only an antisymmetric part.
     f, zero = _around(robot, gradient, x, u)

@@ -139,6 +139,21 @@ DYNAMICS = FUNCTIONS | {"grad in the robot": jax.grad(lambda *arguments: jrbd.fo
 """Functions of a robot and a batch of states."""
 
 
+def _held(robot):
+    return jrbd.Constraint(robot.body_names[-1], kind="weld", point=[0, 0.1, 0.2], damping=10.0)
+
+
+CONSTRAINED = {
+    "value": lambda robot, *state: jrbd.constrained_dynamics(robot, *state, _held(robot)),
+    "gradient": lambda robot, *state: jrbd.constrained_dynamics_gradient(robot, *state, _held(robot)),
+    "grad": jax.grad(lambda robot, *state: jrbd.constrained_dynamics(robot, *state, _held(robot)).a.sum(), 1),
+    "impulse": lambda robot, q, v, tau: jrbd.impulse_dynamics(robot, q, v, _held(robot)),
+    "projection": lambda robot, q, v, tau: jrbd.project_configuration(robot, q, _held(robot)),
+    "step": lambda robot, *state: jrbd.integrator(robot, *state, 0.01, passive=True, constraints=_held(robot)),
+}
+"""The same, under a rigid constraint."""
+
+
 def smooth(w, x):
     return jnp.sin(w * x) * (w @ x)
 

@@ -5,7 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from gpu_cases import BATCHES, DYNAMICS, NODES, W, X, each, numbers, robot_named, smooth, states
+from gpu_cases import BATCHES, CONSTRAINED, DYNAMICS, NODES, W, X, each, numbers, robot_named, smooth, states
 
 import jrbd
 from benchmarks.gpu import deviceless
@@ -48,6 +48,14 @@ def test_collision_functions_lower_to_kernels(name):
     robot = jrbd.robots.panda()
     with jax.enable_x64(False):
         traced = jax.jit(WITH_OBSTACLES[name]).trace(robot, states(robot, np.float32)[0])
+        assert "@mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.parametrize("name", CONSTRAINED)
+def test_rigid_constraints_lower(name):
+    robot = robot_named("iiwa14")
+    with jax.enable_x64(False):
+        traced = jax.jit(CONSTRAINED[name]).trace(robot, *states(robot, np.float32))
         assert "@mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 

@@ -11,6 +11,7 @@ from jrbd._building.description import ROOT_JOINT, WITH_QUATERNION, Description,
 from jrbd._errors import ModelError
 from jrbd._files.mjcf.actuators import gear, joint_drives, note_inputs, torque_range
 from jrbd._files.mjcf.compile import Compiled, is_disabled, mujoco_module
+from jrbd._files.mjcf.loops import read_loops
 from jrbd._files.mjcf.shapes import add_shapes
 from jrbd._files.mjcf.visuals import add_visuals
 from jrbd.spatial._host import quaternion_rotation
@@ -57,6 +58,7 @@ def read_mjcf(compiled: Compiled, floating: bool) -> Builder:
             placement = {"chained": True}
 
     _add_sites(builder, model, bodies)
+    builder._description.loops = read_loops(model, bodies)
     add_visuals(builder, model, compiled.looks, bodies)
     add_shapes(builder, model, compiled.looks, bodies)
     keys = _completed(_names(model, "KEY", model.nkey), [f"key_{i}" for i in range(model.nkey)])
@@ -179,6 +181,8 @@ def _note_what_is_left_out(description: Description, compiled: Compiled, bodies:
         return np.any(values, tuple(range(1, values.ndim)))
 
     note("equality constraints", named("EQUALITY", model.neq), np.ones(model.neq), left_to_plant)
+    if description.loops:
+        left_to_plant.add("to close the loops of <connect> and <weld> rigidly, pass", "constraints=robot.loops")
     note("tendons", named("TENDON", model.ntendon), np.ones(model.ntendon), left_to_plant)
     note("flexes", named("FLEX", model.nflex), np.ones(model.nflex))
     note("fluid forces", ("density", "viscosity"), (model.opt.density, model.opt.viscosity), left_to_plant)

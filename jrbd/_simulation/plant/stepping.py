@@ -50,7 +50,11 @@ class Stepper(NamedTuple):
         return StepGradient(*jnp.split(whole, [states], 1))
 
 
-def stepper(plant: Plant, dt: Scalar, f_ext: Wrenches | None, passive: bool, method: Any, substeps: int) -> Stepper:
+def stepper(
+    plant: Plant, dt: Scalar, f_ext: Wrenches | None, passive: bool, method: Any, substeps: int, constraints: Any
+) -> Stepper:
+    if constraints is not None:
+        raise Error("`constraints` are for a Robot. A Plant has its own contacts and loops: step `plant.robot`.")
     if not passive:
         raise Error("`passive=False` is for a Robot. A Plant's passive forces always act: replace them with zeros.")
     if method is not None and method not in get_args(PlantMethod):
