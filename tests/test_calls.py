@@ -73,6 +73,21 @@ def test_batches_that_broadcast(shapes):
         assert_close([jn.nonlinear_effects(ROBOT, q, v) for _ in range(2)], [expected] * 2)
 
 
+def test_a_look_up_in_a_large_table_takes_the_route():
+    random = np.random.default_rng(0)
+    terrain, xy = jrbd.Terrain(random.normal(size=(300, 300)), 0.1), random.uniform(-1, 31, (50, 2))
+    with refusing(XLA):
+        heights = jn.terrain_height(terrain, xy)
+    assert_close(heights, jrbd.terrain_height(terrain, xy))
+
+
+def test_a_target_is_frozen():
+    target = jrbd.Target("tip", np.zeros(3))
+    with pytest.raises(AttributeError):
+        target.weight = 2.0
+    assert not any(leaf.flags.writeable for leaf in jax.tree.leaves(target))
+
+
 def test_other_robots_targets_and_lists_need_no_python():
     def calls(robot, k):
         q, target = Q + k, jrbd.Target("tip", [k, 0, 1.0], np.eye(3), weight=k)

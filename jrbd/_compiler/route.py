@@ -35,8 +35,7 @@ _OTHER_ARRAYS = (np.generic, jax.Array)
 _LONGEST_CHAIN = 64
 _MOST_KEPT = 256
 _MOST_SPELLINGS = 4  # Of one call: by position or by keyword, with lists or tuples, with other JAX arrays.
-# Whoever leaves these outside a kernel has chosen XLA for them, since a kernel of them may take long to compile.
-_LEFT_TO_XLA = ("scan", "while", "gather", "scatter", "dynamic_")
+_LOOPS = ("scan", "while")  # Whoever leaves one outside a kernel has chosen XLA for it.
 
 
 class Callee(abc.ABC):
@@ -200,7 +199,7 @@ class Route:
 
     def _trace(self, static: Any, specs: tuple[jax.ShapeDtypeStruct, ...]) -> _Traced | None:
         jaxpr, result = jax.make_jaxpr(functools.partial(self._callee.apply, static), return_shape=True)(*specs)
-        if any(equation.primitive.name.startswith(_LEFT_TO_XLA) for equation in unstable.equations(jaxpr)):
+        if any(equation.primitive.name in _LOOPS for equation in unstable.equations(jaxpr)):
             return None
         try:
             return _Traced(program_call(self._callee.name, jaxpr), jax.tree.structure(self._own(result)))

@@ -26,6 +26,7 @@ _CORE_SHAPES: dict[str, tuple[int, ...]] = {
     "rotation_mask": (3,),
     "weight": (),
 }
+_ONE = as_leaf("weight", 1.0, ())
 
 
 def _mask(name: str, mask: ArrayLike | None, part: Any) -> Any:
@@ -40,6 +41,8 @@ def _mask(name: str, mask: ArrayLike | None, part: Any) -> Any:
 
 
 def _weight(weight: ArrayLike) -> Any:
+    if type(weight) is float and weight == 1:
+        return _ONE
     value = as_leaf("weight", weight, ())
     if not is_traced(value) and min(value.ravel().tolist(), default=0) < 0:
         raise Error(f"`weight` is {value.min()}, expected zero or more.")

@@ -18,9 +18,10 @@ Source = int | np.ndarray
 """Where an operand comes from: the input with this number, or a constant."""
 
 # Beyond these, XLA's loops over large arrays repay the cost of going through it.
-_LARGEST_INPUTS = 2500
-_LARGEST_ARRAYS = 50_000
+_LARGEST_ARRAY = 2500
+_MOST_NUMBERS = 50_000
 _LONG_OPERATIONS = 50_000
+_LOOK_UPS = ("gather", "dynamic_slice")
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type")
 
 
@@ -52,11 +53,20 @@ def program_call(name: str, jaxpr: unstable.Jaxpr) -> ProgramCall:
         return own
     if any(math.prod(_batch_of(e)) != 1 for e in calls):
         raise Unsupported("it is more than one call on a batch")
-    between = [v.aval for e in equations if e.primitive.name not in ("fused", "jit") for v in e.outvars]
-    if _size(jaxpr.in_avals) > _LARGEST_INPUTS or _size(between) > _LARGEST_ARRAYS:
+    if _has_large_arrays(jaxpr, [e for e in equations if e.primitive.name not in ("fused", "jit")]):
         raise Unsupported("its arrays are large")
     program = Program.from_jaxpr(name, jaxpr, "auto")
     return ProgramCall(jaxpr, program, [*range(len(program.ins))], [], [*range(len(program.outs))])
+
+
+def _has_large_arrays(jaxpr: unstable.Jaxpr, equations: Sequence[Any]) -> bool:
+    """Outside its fused calls. A table in which it only looks things up, such as a terrain, may be of any size."""
+    read = [v.aval for e in equations if e.primitive.name not in _LOOK_UPS for v in e.invars]
+    opened, _ = unstable.opened(jaxpr)
+    inputs = set(map(id, opened.invars))
+    handed_back = [v.aval for v in opened.outvars if id(v) in inputs]
+    largest = max((_size([aval]) for aval in read + handed_back), default=0)
+    return largest > _LARGEST_ARRAY or _size([v.aval for e in equations for v in e.outvars]) > _MOST_NUMBERS
 
 
 def _size(avals: Sequence[Any]) -> int:
