@@ -99,6 +99,7 @@ from jrbd._optimal.costs import (
     quadratic_input_cost,
     quadratic_state_cost,
 )
+from jrbd._optimal.sampling import SampledPlan, mppi
 from jrbd._simulation.integrators import integrator, integrator_gradient
 from jrbd._simulation.methods import StepGradient
 from jrbd._simulation.plant.dynamics import PlantForces, plant_forces
@@ -167,6 +168,7 @@ __all__ = [
     "PlantForces",
     "Projection",
     "Robot",
+    "SampledPlan",
     "Shape",
     "StabilityWarning",
     "State",
@@ -243,6 +245,7 @@ __all__ = [
     "load_terrain",
     "minv",
     "momentum_cost",
+    "mppi",
     "neutral",
     "nonlinear_effects",
     "normalize",

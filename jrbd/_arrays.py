@@ -115,6 +115,20 @@ def check_flag(name: str, value: Any) -> None:
         raise Error(f"`{name}` is {value!r}, expected True or False.")
 
 
+def check_sign(*, may_be_zero: bool, **values: Any) -> None:
+    """Refuses a concrete value that is negative or NaN."""
+    for name, value in values.items():
+        if value is not None and not is_traced(value):
+            array = np.asarray(as_array(name, value))
+            if not (array >= 0 if may_be_zero else array > 0).all():
+                raise Error(f"`{name}` is {value}, expected {'zero or more' if may_be_zero else 'more than zero'}.")
+
+
+def check_count(name: str, count: Any, least: int) -> None:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not least <= count < 2**30:
+        raise Error(f"`{name}` is {count!r}, expected a whole number of at least {least} that is not traced.")
+
+
 def as_leaf(name: str, value: Any, core: tuple[int, ...]) -> Any:
     """`value` as a checked leaf of an immutable pytree: traced, or a finite, read-only NumPy float64 array."""
     value = as_array(name, value)

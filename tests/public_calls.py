@@ -58,9 +58,15 @@ def arguments(name, robot, *, at_rest=False):
         "constraints": lambda: jrbd.Constraint(frame, point=[0, 0.1, 0.2], stiffness=1.0),
         "terrain": lambda: jrbd.Terrain(normal(3, 3), 1.0, [-0.9, -0.8]),
         "step": lambda: lambda x, u: jrbd.state_integrate(robot, x, jax.numpy.full(2 * robot.nv, x[-1] * u.sum())),
+        "residual": lambda: lambda x, u, t: jax.numpy.concatenate([x - 1, u]),
         "key": lambda: jax.random.key(0),
         "mesh": lambda: jrbd.visual_mesh(robot, skip_missing=True),
     }
     make = {word: maker for words, maker in makers.items() for word in words.split()}
     parameters = inspect.signature(getattr(jrbd, name)).parameters.values()
-    return [make[p.name]() for p in parameters if p.default is p.empty]
+    return [make[p.name]() for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+
+
+def keywords(name):
+    """Those that a function cannot do without."""
+    return {"key": jax.random.key(0), "noise": 0.1, "samples": 8} if name == "mppi" else {}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_close
-from public_calls import ON_DEVICE, arguments
+from public_calls import ON_DEVICE, arguments, keywords
 
 import jrbd
 
@@ -45,7 +45,7 @@ def test_strict_promotion(name, strict):
     places = [i for i, x in enumerate(args) if isinstance(x, np.ndarray) and x.dtype == float]
 
     def total(states):
-        result = getattr(jrbd, name)(*(states.get(i, x) for i, x in enumerate(args)))
+        result = getattr(jrbd, name)(*(states.get(i, x) for i, x in enumerate(args)), **keywords(name))
         floats = [y for y in jax.tree.leaves(result) if y.dtype.kind == "f"]
         assert not states or all(y.dtype == np.float32 for y in floats)
         return sum(y.sum() for y in floats)

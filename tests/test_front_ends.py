@@ -15,7 +15,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from public_calls import COMPILERS, FUNCTIONS, ON_DEVICE, ON_HOST, SMALL, arguments
+from public_calls import COMPILERS, FUNCTIONS, ON_DEVICE, ON_HOST, SMALL, arguments, keywords
 
 import jrbd
 import jrbd.numpy as jn
@@ -48,10 +48,10 @@ def assert_same(actual, expected, kind=np.ndarray, tolerance=1e-12):
 
 @pytest.mark.parametrize("name", ON_DEVICE)
 def test_every_function(name):
-    args = arguments(name, ROBOT)
-    expected = getattr(jrbd, name)(*args)
+    args, kwargs = arguments(name, ROBOT), keywords(name)
+    expected = getattr(jrbd, name)(*args, **kwargs)
     with jax.enable_x64(False):
-        on_numpy, on_torch = getattr(jn, name)(*args), getattr(jt, name)(*tensors(args))
+        on_numpy, on_torch = getattr(jn, name)(*args, **kwargs), getattr(jt, name)(*tensors(args), **kwargs)
         assert not jax.enable_x64.value
     assert_same(on_numpy, expected)
     assert all(y.flags.writeable for y in jax.tree.leaves(on_numpy))

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jrbd._arrays import as_array, batch_shape, namespace
+from jrbd._arrays import as_array, batch_shape, check_sign, namespace
 from jrbd._boundary import public
 from jrbd._collision.obstacles import AnyObstacles
 from jrbd._errors import Error
 from jrbd._ik.approach import Programme, minimize_keeping_clear
-from jrbd._ik.selection import check_sign, checked_clearance, selected
+from jrbd._ik.selection import checked_clearance, selected
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._linalg.box_qp import minimize_in_box
 from jrbd._model.configuration import Q, Scalar, V

@@ -33,15 +33,6 @@ def selected(robot: Robot, joints: str | Sequence[str] | None) -> Selection:
     return Selection(np.flatnonzero(in_v), coordinates[in_v], has_limits[in_v], in_q)
 
 
-def check_sign(*, may_be_zero: bool, **values: Any) -> None:
-    """Refuses a concrete value that is negative or NaN."""
-    for name, value in values.items():
-        if value is not None and not is_traced(value):
-            array = np.asarray(as_array(name, value))
-            if not (array >= 0 if may_be_zero else array > 0).all():
-                raise Error(f"`{name}` is {value}, expected {'zero or more' if may_be_zero else 'more than zero'}.")
-
-
 def checked_clearance(obstacles: Any, clearance: Any) -> Any:
     """The clearance to keep, or None if nothing is avoided. A negative one allows that much overlap."""
     if clearance is None:

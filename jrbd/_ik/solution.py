@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from jrbd._arrays import as_array, is_traced
+from jrbd._arrays import as_array, check_count, check_sign, is_traced
 from jrbd._boundary import public
 from jrbd._collision import distances
 from jrbd._collision.obstacles import AnyObstacles
 from jrbd._errors import Error
 from jrbd._ik.avoidance import Shortfalls, margin, shortfalls
 from jrbd._ik.search import Errors, PerCoordinate, is_solved, linearized, on_limits, search, weighted
-from jrbd._ik.selection import check_sign, checked_clearance, selected
+from jrbd._ik.selection import checked_clearance, selected
 from jrbd._kinematics.links import posture_at
 from jrbd._kinematics.targets import Target
 from jrbd._linalg.damped import damped_solve
@@ -72,9 +72,8 @@ def inverse_kinematics(
         clearance: The least distance, in m, to keep in the robot's own pairs and from the obstacles. `converged` then
             also means that it is kept. By default zero if there are obstacles; without either, nothing is avoided.
     """
-    for name, count, least in (("restarts", restarts, 0), ("iterations", iterations, 1)):
-        if not isinstance(count, int | np.integer) or not least <= count < 2**30:
-            raise Error(f"`{name}` is {count!r}, expected a whole number of at least {least} that is not traced.")
+    check_count("restarts", restarts, 0)
+    check_count("iterations", iterations, 1)
     check_sign(may_be_zero=False, max_step=max_step)
     check_sign(may_be_zero=True, damping=damping)
     check_sign(may_be_zero=True, position_tolerance=position_tolerance, rotation_tolerance=rotation_tolerance)

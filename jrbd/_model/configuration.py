@@ -53,8 +53,8 @@ def random_configuration(robot: Robot, key: PRNGKeyArray) -> Q:
     return _spread(robot, normal_samples(key, checked_robot(robot).nq))
 
 
-def normal_samples(key: PRNGKeyArray, size: int) -> Float[Array, "*batch size"]:
-    """For each of any number of keys, of either of JAX's kinds."""
+def typed_keys(key: PRNGKeyArray) -> PRNGKeyArray:
+    """Any number of keys, given as either of JAX's kinds."""
     dtype = getattr(key, "dtype", None)
     if dtype == np.uint32:
         try:
@@ -63,7 +63,12 @@ def normal_samples(key: PRNGKeyArray, size: int) -> Float[Array, "*batch size"]:
             raise Error(f"`key` has shape {key.shape}, expected that of a `jax.random.PRNGKey`.") from None
     elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
         raise Error(f"`key` is {key!r}, expected a key such as `jax.random.key(0)`.")
-    return _draw(key, size)
+    return key
+
+
+def normal_samples(key: PRNGKeyArray, size: int) -> Float[Array, "*batch size"]:
+    """For each of any number of keys."""
+    return _draw(typed_keys(key), size)
 
 
 @jax.jit(static_argnums=1)
