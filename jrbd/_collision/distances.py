@@ -11,7 +11,7 @@ from jrbd._boundary import public
 from jrbd._collision.groups import Group, all_groups, obstacle_groups, own_groups
 from jrbd._collision.obstacles import AnyObstacles, are_valid, listed
 from jrbd._collision.search import least, nearest_pair, pair_at
-from jrbd._kinematics.links import Posture, posture_at
+from jrbd._kinematics.junctions import Posture, posture_at
 from jrbd._model.configuration import Q, Scalar
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD

@@ -14,7 +14,7 @@ from jrbd._errors import Error
 from jrbd._geometry.pairs import Separation, Solid, is_exact, separation
 from jrbd._geometry.surfaces import solid_size
 from jrbd._kinematics.frames import frame_poses
-from jrbd._kinematics.links import Posture
+from jrbd._kinematics.junctions import Posture
 from jrbd._model.robot import Robot
 from jrbd._model.shapes import Shape
 from jrbd._model.tree import WORLD

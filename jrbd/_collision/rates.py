@@ -8,7 +8,7 @@ from jrbd._collision.groups import Group, Index, row
 from jrbd._collision.search import pair_at
 from jrbd._geometry.pairs import Separation
 from jrbd._kinematics.jacobians import Columns, point_columns
-from jrbd._kinematics.links import Posture
+from jrbd._kinematics.junctions import Posture
 from jrbd._model.configuration import Scalar, V, folded
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Force

@@ -10,7 +10,7 @@ from jrbd._boundary import public
 from jrbd._dynamics.mass import Forces, composite_forces
 from jrbd._dynamics.terms import Rows, Terms, terms_in
 from jrbd._errors import Error
-from jrbd._kinematics.links import Posture, posture_at
+from jrbd._kinematics.junctions import Posture, posture_at
 from jrbd._model.configuration import Q, Scalar, V, expanded, folded
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Force, cross_force, cross_motion, spatial_inertia
@@ -47,7 +47,7 @@ class _Whole(NamedTuple):
 
     def terms(self, robot: Robot, v: V) -> Terms:
         return terms_in(
-            robot, self.posture.links, self.posture.poses, jnp.zeros(3, v.dtype), v, jnp.zeros_like(v), None
+            robot, self.posture.junctions, self.posture.poses, jnp.zeros(3, v.dtype), v, jnp.zeros_like(v), None
         )
 
 
@@ -60,7 +60,7 @@ def _whole(robot: Robot, q: Q) -> _Whole:
     if not robot.nb:
         raise Error(f"{robot.name!r} has no moving body, so it has no centre of mass.")
     posture = posture_at(robot, q)
-    total, forces = composite_forces(robot, posture.links)
+    total, forces = composite_forces(robot, posture.junctions)
     momenta = jnp.concatenate(list(map(_to_world, posture.poses, forces)))
     return _Whole(posture, total[0], total[1:4] * (1 / total[0]), momenta)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jrbd._boundary import public
-from jrbd._kinematics.links import on_segments, posture_at, velocities
+from jrbd._kinematics.junctions import on_segments, posture_at, velocities
 from jrbd._model.configuration import Q, Scalar, V
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Motion, Parameters, spatial_inertia
@@ -31,8 +31,8 @@ def energy(robot: Robot, q: Q, v: V) -> Energy:
 
     Springs are left out.
     """
-    tree, (origin, links, poses) = robot._tree, posture_at(robot, q)
+    tree, (origin, junctions, poses) = robot._tree, posture_at(robot, q)
     total = Energy(robot.armature @ v**2 / 2, jnp.zeros((), q.dtype))
-    for body in zip(on_segments(tree, robot.inertia), poses, velocities(tree, links, v)):
+    for body in zip(on_segments(tree, robot.inertia), poses, velocities(tree, junctions, v)):
         total = jax.tree.map(jnp.add, total, body_energy(*body, origin, robot.gravity))
     return total

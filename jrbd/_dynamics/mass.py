@@ -12,7 +12,7 @@ from jrbd._dynamics.aba import articulated_accelerations
 from jrbd._dynamics.rnea import torques
 from jrbd._errors import ModelError
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
-from jrbd._kinematics.links import Link, inwards, links_at, on_segments
+from jrbd._kinematics.junctions import Junction, inwards, junctions_at, on_segments
 from jrbd._linalg.factors import factors, inverse_of, pivot_reciprocals, solve, swept_inverse
 from jrbd._model.configuration import Q, Scalar, V, folded
 from jrbd._model.robot import Robot
@@ -38,20 +38,20 @@ def require_regular(robot: Robot, excused: Container[str] = ()) -> None:
 
 
 @jax.jit
-def _compose(children: Parameters, link: Link, parameters: Parameters) -> tuple[Parameters, Forces]:
+def _compose(children: Parameters, junction: Junction, parameters: Parameters) -> tuple[Parameters, Forces]:
     """A subtree as one rigid body, and the forces that accelerate it along each dof of its joint."""
-    return link.X.parameters_to_parent(children + parameters), link.S @ spatial_inertia(children + parameters)
+    return junction.X.parameters_to_parent(children + parameters), junction.S @ spatial_inertia(children + parameters)
 
 
-def composite_forces(robot: Robot, links: list[Link]) -> tuple[Parameters, list[Forces]]:
+def composite_forces(robot: Robot, junctions: list[Junction]) -> tuple[Parameters, list[Forces]]:
     """The whole robot as one body, and for each segment the forces, in its axes, that accelerate its subtree."""
     zero = jnp.zeros(10, robot.inertia.dtype)
-    return inwards(robot._tree, _compose, zero, links, on_segments(robot._tree, robot.inertia))
+    return inwards(robot._tree, _compose, zero, junctions, on_segments(robot._tree, robot.inertia))
 
 
 @jax.jit
-def _project(link: Link, forces: Forces) -> tuple[Forces, Float[Array, "n joint_nv"]]:
-    return jax.vmap(link.X.force_to_parent)(forces), forces @ link.S.T
+def _project(junction: Junction, forces: Forces) -> tuple[Forces, Float[Array, "n joint_nv"]]:
+    return jax.vmap(junction.X.force_to_parent)(forces), forces @ junction.S.T
 
 
 def _at_rest(robot: Robot, algorithm: Callable[..., V], q: Q, rows: Float[Array, "n nv"]) -> Float[Array, "n nv"]:
@@ -83,12 +83,12 @@ def crba(robot: Robot, q: Q) -> Square:
     """The mass matrix, full and symmetric, with the armature on its diagonal."""
     if _products(robot._tree)[0] > _STRAIGHT_PRODUCTS:
         return _by_columns(robot, torques, q)
-    tree, links, n = robot._tree, links_at(robot, q), len(robot._tree.coupling)
-    own = composite_forces(robot, links)[1]
-    below, columns = {WORLD: []} | {i: [] for i in range(len(links))}, [jnp.zeros((n, 0), q.dtype)]
+    tree, junctions, n = robot._tree, junctions_at(robot, q), len(robot._tree.coupling)
+    own = composite_forces(robot, junctions)[1]
+    below, columns = {WORLD: []} | {i: [] for i in range(len(junctions))}, [jnp.zeros((n, 0), q.dtype)]
     for i, segment in reversed(list(enumerate(tree.segments))):
         # In depth-first order, a subtree's dofs follow those of its root without a gap.
-        forces, block = _project(links[i], jnp.concatenate([own[i], *below.pop(i)]))
+        forces, block = _project(junctions[i], jnp.concatenate([own[i], *below.pop(i)]))
         below[segment.parent].insert(0, forces)
         start = segment.dofs.start
         columns.insert(0, jax.lax.pad(block, q.dtype.type(0), [(start, n - start - len(block), 0), (0, 0, 0)]))

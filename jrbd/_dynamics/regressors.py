@@ -12,7 +12,7 @@ from jrbd._dynamics.equations import forward_dynamics, inverse_dynamics
 from jrbd._dynamics.mass import minv
 from jrbd._dynamics.rnea import Wrenches, movements, net_force
 from jrbd._kinematics.accelerations import Movement
-from jrbd._kinematics.links import links_at, on_bodies, posture_at, velocities
+from jrbd._kinematics.junctions import junctions_at, on_bodies, posture_at, velocities
 from jrbd._model.configuration import Q, V
 from jrbd._model.robot import Robot
 
@@ -36,11 +36,11 @@ def _power_regressor(robot: Robot, q: Q, v: V, a: V, rates: Float[Array, "nv nv"
 
     Carrying one velocity outwards takes fewer operations than carrying ten forces inwards.
     """
-    tree, links = robot._tree, links_at(robot, q)
-    forces = [_force_regressor(movement) for movement in movements(robot, links, v, a)]
+    tree, junctions = robot._tree, junctions_at(robot, q)
+    forces = [_force_regressor(movement) for movement in movements(robot, junctions, v, a)]
 
     def row(rate: V) -> Array:
-        powers = [velocity @ force for velocity, force in zip(velocities(tree, links, rate), forces)]
+        powers = [velocity @ force for velocity, force in zip(velocities(tree, junctions, rate), forces)]
         return on_bodies(tree, powers, robot.inertia).ravel()
 
     return jax.vmap(row)(rates)
@@ -55,11 +55,11 @@ def inverse_dynamics_regressor(robot: Robot, q: Q, v: V, a: V) -> Regressor:
 @public
 def energy_regressors(robot: Robot, q: Q, v: V) -> EnergyRegressors:
     """The vectors whose products with `robot.inertia.ravel()` are `energy`, less the armature's kinetic energy."""
-    tree, (origin, links, poses) = robot._tree, posture_at(robot, q)
+    tree, (origin, junctions, poses) = robot._tree, posture_at(robot, q)
     per_unit = jax.vmap(body_energy, (0, None, None, None, None))
     energies = [
         per_unit(jnp.eye(10, dtype=q.dtype), pose, velocity, origin, robot.gravity)
-        for pose, velocity in zip(poses, velocities(tree, links, v))
+        for pose, velocity in zip(poses, velocities(tree, junctions, v))
     ]
     return EnergyRegressors(*(on_bodies(tree, part, robot.inertia).ravel() for part in zip(*energies)))
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jrbd._kinematics.accelerations import Movement, carried, movements_from
-from jrbd._kinematics.links import (
-    Link,
+from jrbd._kinematics.junctions import (
+    Junction,
     base_pose,
     inwards,
     joint_rates,
-    links_at,
+    junctions_at,
     on_bodies,
     on_segments,
     velocities,
@@ -48,9 +48,9 @@ def base_acceleration(robot: Robot) -> Vector:
     return -base_pose(robot, robot.gravity.dtype).to_child(robot.gravity)
 
 
-def movements(robot: Robot, links: Sequence[Link], v: V, a: V) -> list[Movement]:
+def movements(robot: Robot, junctions: Sequence[Junction], v: V, a: V) -> list[Movement]:
     """Each segment's movement, with gravity as an upward acceleration of the world."""
-    return movements_from(base_acceleration(robot), robot._tree, links, v, a)
+    return movements_from(base_acceleration(robot), robot._tree, junctions, v, a)
 
 
 def bodies(robot: Robot, f_ext: Wrenches | None) -> tuple[list[Parameters], list[Force]]:
@@ -60,19 +60,19 @@ def bodies(robot: Robot, f_ext: Wrenches | None) -> tuple[list[Parameters], list
 
 
 @jax.jit
-def _transmit(children: Force, link: Link, *body: Any) -> tuple[Force, tuple[Force, Array]]:
+def _transmit(children: Force, junction: Junction, *body: Any) -> tuple[Force, tuple[Force, Array]]:
     force = children + net_force(*body)
-    return link.X.force_to_parent(force), (force, link.S @ force)
+    return junction.X.force_to_parent(force), (force, junction.S @ force)
 
 
-def _passes(robot: Robot, q: Q, v: V, a: V, f_ext: Wrenches | None) -> tuple[list[Link], list[Movement], list[Any]]:
-    """The links, their movements, and the force and the torques that each joint transmits."""
-    links = links_at(robot, q)
-    moving = movements(robot, links, v, a)
+def _passes(robot: Robot, q: Q, v: V, a: V, f_ext: Wrenches | None) -> tuple[list[Junction], list[Movement], list[Any]]:
+    """The junctions, their movements, and the force and the torques that each joint transmits."""
+    junctions = junctions_at(robot, q)
+    moving = movements(robot, junctions, v, a)
     return (
-        links,
+        junctions,
         moving,
-        inwards(robot._tree, _transmit, jnp.zeros(6, q.dtype), links, moving, *bodies(robot, f_ext))[1],
+        inwards(robot._tree, _transmit, jnp.zeros(6, q.dtype), junctions, moving, *bodies(robot, f_ext))[1],
     )
 
 
@@ -102,7 +102,7 @@ class _Cotangents(NamedTuple):
 @jax.jit
 def _pull_back(
     children: _Pulled,
-    link: Link,
+    junction: Junction,
     parent: Movement,
     movement: Movement,
     v: Array,
@@ -123,7 +123,7 @@ def _pull_back(
 
     Throughout, `z = x × y` gives `_x = y × _z` and `_y = _z × x`.
     """
-    X, S, locked = link.X, link.S, carried(parent, link)
+    X, S, locked = junction.X, junction.S, carried(parent, junction)
     u, spin = jnp.split(v @ S, 2)
     _parameters, _a, _gradient = jax.vjp(_inertial_force, parameters, movement.a, movement.gradient)[1](weight)
     _a, _gradient = _a + children.a, _gradient + children.gradient
@@ -151,13 +151,13 @@ def torque_adjoint(args: tuple[Robot, Q, V, V, Wrenches | None], cotangent: V) -
     `cotangent · torques` is the power of the bodies' net forces at the joint velocities `cotangent`.
     """
     robot, q, v, a, f_ext = args
-    tree, zero, (links, moving, transmitted) = robot._tree, jnp.zeros(3, v.dtype), _passes(*args)
-    weights, parents = velocities(tree, links, cotangent), [segment.parent for segment in tree.segments]
+    tree, zero, (junctions, moving, transmitted) = robot._tree, jnp.zeros(3, v.dtype), _passes(*args)
+    weights, parents = velocities(tree, junctions, cotangent), [segment.parent for segment in tree.segments]
     root, results = inwards(
         tree,
         _pull_back,
         _Pulled(zero, zero, zero, jnp.zeros((3, 3), v.dtype)),
-        *(links, [moving[p] for p in parents], moving, joint_rates(tree, v), on_segments(tree, robot.inertia)),
+        *(junctions, [moving[p] for p in parents], moving, joint_rates(tree, v), on_segments(tree, robot.inertia)),
         *([force for force, _ in transmitted], weights, [weights[p] for p in parents]),
     )
     _tangent, _v, _a = (folded(robot, joined([result[k] for result in results], v)) for k in range(3))

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jrbd._dynamics.rnea import Wrenches, base_acceleration, bodies
-from jrbd._kinematics.links import Link, identity, inwards, joint_rates, links_at, outwards
+from jrbd._kinematics.junctions import Junction, identity, inwards, joint_rates, junctions_at, outwards
 from jrbd._model.configuration import Q, V
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD, Tree
@@ -102,11 +102,17 @@ def _inward(children: Any, pose: Transform, moved: Any, parameters: Parameters, 
 
 
 def terms_in(
-    robot: Robot, links: Sequence[Link], poses: Sequence[Transform], up: Vector, v: V, a: V, f_ext: Wrenches | None
+    robot: Robot,
+    junctions: Sequence[Junction],
+    poses: Sequence[Transform],
+    up: Vector,
+    v: V,
+    a: V,
+    f_ext: Wrenches | None,
 ) -> Terms:
     """The terms in the frame of `poses`, in which gravity is `-up`."""
     tree, zero = robot._tree, jnp.zeros(6, v.dtype)
-    per_segment = poses, [link.S for link in links], joint_rates(tree, v), joint_rates(tree, a)
+    per_segment = poses, [junction.S for junction in junctions], joint_rates(tree, v), joint_rates(tree, a)
     moved = outwards(tree, lambda parent, *xs: _outward(parent[0], *xs), ((zero, zero.at[:3].set(up)),), *per_segment)
     nothing = jnp.zeros(10, v.dtype), jnp.zeros((3, 3), v.dtype), zero, zero
     rows = inwards(tree, _inward, nothing, poses, moved, *bodies(robot, f_ext))[1]
@@ -126,16 +132,16 @@ def _central_segment(tree: Tree) -> int:
 
 def terms_at(robot: Robot, q: Q, v: V, a: V, f_ext: Wrenches | None) -> Terms:
     """The terms in a frame in the middle of the robot, which has few operations and short levers."""
-    tree, links, i = robot._tree, links_at(robot, q), _central_segment(robot._tree)
+    tree, junctions, i = robot._tree, junctions_at(robot, q), _central_segment(robot._tree)
     poses = {i: identity(q.dtype)}
     while i != WORLD:
         i, child = tree.segments[i].parent, i
-        poses[i] = poses[child].compose(links[child].X.inverse())
+        poses[i] = poses[child].compose(junctions[child].X.inverse())
     for i, segment in enumerate(tree.segments):
         if i not in poses:
-            poses[i] = poses[segment.parent].compose(links[i].X)
+            poses[i] = poses[segment.parent].compose(junctions[i].X)
     up = poses[WORLD].to_parent(base_acceleration(robot))
-    return terms_in(robot, links, [poses[i] for i in range(len(links))], up, v, a, f_ext)
+    return terms_in(robot, junctions, [poses[i] for i in range(len(junctions))], up, v, a, f_ext)
 
 
 def products(mask: np.ndarray, left: Sequence[Rows], right: Sequence[Rows]) -> Float[Array, "nv_all nv_all"]:

@@ -18,14 +18,13 @@ from jrbd._collision.obstacles import AnyObstacles, are_valid
 from jrbd._collision.rates import distance_and_gradient, movable, origin_columns, unit_wrench
 from jrbd._collision.search import Least, least
 from jrbd._kinematics.jacobians import Columns
-from jrbd._kinematics.links import posture_at
+from jrbd._kinematics.junctions import posture_at
 from jrbd._linalg.box_qp import minimize_in_box
 from jrbd._linalg.factors import Column, Square
 from jrbd._model.configuration import Q, Scalar, expanded
 from jrbd._model.robot import Robot
 
 _MOST_SLOTS = 10
-_NONE = -1
 
 
 class Programme(NamedTuple):
@@ -41,9 +40,10 @@ class _Cuts(NamedTuple):
     """The inequalities `rows @ x >= floors` that are in use, each in a slot."""
 
     pairs: Int[Array, "slots"]
-    """The number of each one's pair among those of all groups, or `_NONE`."""
+    """The number of each one's pair among those of all groups."""
     rows: Float[Array, "slots dofs"]
     floors: Float[Array, "slots"]
+    is_used: Bool[Array, "slots"]
 
 
 class _Pairs(NamedTuple):
@@ -64,7 +64,7 @@ class _Pairs(NamedTuple):
         return _Pairs(self.robot, self.dofs, [group.constant() for group in self.groups], columns, clearance, dt)
 
     def inequality(self, number: Array) -> tuple[Column, Scalar]:
-        """The row and the floor of one pair; zeros for `_NONE`."""
+        """The row and the floor of one pair."""
         gradient, floor = jnp.zeros(len(self.dofs), self.dt.dtype), jnp.zeros_like(self.dt)
         for group, (start, end) in zip(self.groups, itertools.pairwise(self.starts())):
             place = jnp.clip(number, start, end - 1) - start
@@ -74,19 +74,20 @@ class _Pairs(NamedTuple):
             floor = jnp.where(is_here, (self.clearance - distance) / self.dt, floor)
         return gradient, floor
 
-    def most_offended(self, x: Column, skipped: Int[Array, "slots"]) -> Least:
+    def most_offended(self, x: Column, skipped: _Cuts) -> Least:
         """The pair with the least speed to spare, if that is negative, and else zero."""
         tree = self.robot._tree
         rates = expanded(tree.v_expansion, jnp.zeros(self.robot.nv, x.dtype).at[self.dofs].set(x))
         twists = tree.moved_by.astype(x.dtype) @ (rates[:, None] * self.columns)
-        worst = Least(jnp.zeros_like(self.dt), jnp.int32(_NONE))
+        worst = Least(jnp.zeros_like(self.dt), jnp.int32(0))
         for group, start in zip(self.groups, self.starts()):
 
             def spare_speed(entry: Array, group: Group = group) -> Scalar:
                 i, j, first_segment, second_segment, number = entry
                 found = group.separation(i, j)
                 rate = unit_wrench(found) @ (row(twists, second_segment) - row(twists, first_segment))
-                return jnp.where((skipped == number).any(), 0, rate + (found.distance - self.clearance) / self.dt)
+                is_skipped = (skipped.is_used & (skipped.pairs == number)).any()
+                return jnp.where(is_skipped, 0, rate + (found.distance - self.clearance) / self.dt)
 
             segments = np.c_[group.first.segments[group.pairs[:, 0]], group.second.segments[group.pairs[:, 1]]]
             table = np.c_[group.pairs, segments % len(twists), start + np.arange(len(segments))]
@@ -107,38 +108,39 @@ class _Search(NamedTuple):
 
 def _with_slack(programme: Programme, cuts: _Cuts, stiffness: Scalar) -> tuple[Column, Bool[Array, "slots"]]:
     """The solution, and the cuts that hold it. Each adds `stiffness (row x - s)² / 2`, for an `s >= floor`."""
-    (H, g, lower, upper), (pairs, rows, floors) = programme, cuts
+    (H, g, lower, upper), (_, rows, floors, is_used) = programme, cuts
     both = jnp.concatenate([rows, -jnp.eye(len(rows), dtype=g.dtype)], 1)
     H = jnp.pad(H, (0, len(rows))) + stiffness * both.T @ both
     bounds = jnp.concatenate([lower, floors]), jnp.pad(upper, (0, len(rows)), constant_values=np.inf)
     x, slack = jnp.split(minimize_in_box(H, jnp.pad(g, (0, len(rows))), *bounds), [len(g)])
-    return x, (slack <= floors) & (pairs != _NONE)
+    return x, (slack <= floors) & is_used
 
 
-def _held_pairs(programme: Programme, pairs: _Pairs, stiffness: Scalar, tolerance: Scalar) -> tuple[Array, Array]:
-    """The pairs that the solution presses against, and whether it offends no other."""
+def _searched(programme: Programme, pairs: _Pairs, stiffness: Scalar, tolerance: Scalar) -> _Search:
+    """Finds the pairs that the solution presses against."""
     slots = min(len(pairs.dofs) + 1, pairs.starts()[-1], _MOST_SLOTS)
 
     def cut(s: _Search) -> _Search:
         x, is_held = _with_slack(programme, s.cuts, stiffness)
-        worst = pairs.most_offended(x, s.cuts.pairs)
+        worst = pairs.most_offended(x, s.cuts)
         is_met = worst.value >= -tolerance
         is_done = is_met | is_held.all() | (s.rounds >= 3 * slots)
         # The new cut takes an empty slot, or else that of a cut that no longer holds anything.
-        slot = jnp.where(s.cuts.pairs == _NONE, 0, jnp.where(is_held, 2, 1)).argmin()
+        slot = jnp.where(s.cuts.is_used, jnp.where(is_held, 2, 1), 0).argmin()
         is_slot = (jnp.arange(slots) == slot) & ~is_done
         new_row, floor = pairs.inequality(worst.place)
         cuts = _Cuts(
             jnp.where(is_slot, worst.place, s.cuts.pairs),
             jnp.where(is_slot[:, None], new_row, s.cuts.rows),
             jnp.where(is_slot, floor, s.cuts.floors),
+            s.cuts.is_used | is_slot,
         )
         return _Search(cuts, is_held, is_met, is_done, s.rounds + 1)
 
     dtype, no = programme.g.dtype, jnp.array(False)
-    empty = _Cuts(jnp.full(slots, _NONE, np.int32), jnp.zeros((slots, len(pairs.dofs)), dtype), jnp.zeros(slots, dtype))
-    last = jax.lax.while_loop(lambda s: ~s.is_done, cut, _Search(empty, jnp.zeros(slots, bool), no, no, jnp.int32(0)))
-    return jnp.where(last.is_held, last.cuts.pairs, _NONE), last.is_met
+    rows, none = jnp.zeros((slots, len(pairs.dofs)), dtype), jnp.zeros(slots, bool)
+    empty = _Cuts(jnp.zeros(slots, np.int32), rows, jnp.zeros(slots, dtype), none)
+    return jax.lax.while_loop(lambda s: ~s.is_done, cut, _Search(empty, none, no, no, jnp.int32(0)))
 
 
 def minimize_keeping_clear(
@@ -156,10 +158,11 @@ def minimize_keeping_clear(
     stiffness = eps**-0.45 * jax.lax.stop_gradient(jnp.trace(H)) / len(dofs)
     H += 4 * eps * stiffness * jnp.eye(len(dofs), dtype=q.dtype)
     constant = jax.lax.stop_gradient(Programme(H, g, lower, upper))
-    held, is_met = _held_pairs(constant, pairs.constant(), stiffness, jnp.array(eps**0.45, q.dtype))
+    found = _searched(constant, pairs.constant(), stiffness, jnp.array(eps**0.45, q.dtype))
 
     # Only the solution with those pairs held is differentiated.
-    rows, floors = jax.lax.map(pairs.inequality, held)
+    rows, floors = jax.lax.map(pairs.inequality, found.cuts.pairs)
+    rows, floors = jnp.where(found.is_held[:, None], rows, 0), jnp.where(found.is_held, floors, 0)
     x = minimize_in_box(H + stiffness * rows.T @ rows, g - stiffness * floors @ rows, lower, upper)
-    is_met &= (rows @ x >= floors - eps**0.25).all()
+    is_met = found.is_met & (rows @ x >= floors - eps**0.25).all()
     return jnp.where(are_valid(obstacles), x, np.nan), is_met

@@ -11,7 +11,7 @@ from jrbd._collision.groups import all_groups
 from jrbd._collision.obstacles import AnyObstacles
 from jrbd._collision.rates import distance_and_gradient, movable, origin_columns
 from jrbd._collision.search import nearest_pair
-from jrbd._kinematics.links import Posture
+from jrbd._kinematics.junctions import Posture
 from jrbd._model.configuration import Scalar
 from jrbd._model.robot import Robot
 

@@ -20,7 +20,7 @@ from jrbd._boundary import public
 from jrbd._collision.obstacles import AnyObstacles
 from jrbd._ik.avoidance import margin, shortfalls
 from jrbd._ik.selection import Selection, selected
-from jrbd._kinematics.links import posture_at
+from jrbd._kinematics.junctions import posture_at
 from jrbd._kinematics.targets import Target, error_and_jacobian
 from jrbd._linalg.damped import damped_solve
 from jrbd._model.configuration import Q, Scalar, V, integrate, normalize

@@ -17,7 +17,7 @@ from jrbd._errors import Error
 from jrbd._ik.avoidance import Shortfalls, margin, shortfalls
 from jrbd._ik.search import Errors, PerCoordinate, is_solved, linearized, on_limits, search, weighted
 from jrbd._ik.selection import checked_clearance, selected
-from jrbd._kinematics.links import posture_at
+from jrbd._kinematics.junctions import posture_at
 from jrbd._kinematics.targets import Target
 from jrbd._linalg.damped import damped_solve
 from jrbd._model.configuration import Q, Scalar, V, checked_robot, integrate, normal_samples

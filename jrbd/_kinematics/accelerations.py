@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from jrbd._boundary import public
 from jrbd._kinematics.jacobians import Frames, Reference, check_reference, for_frames, located
-from jrbd._kinematics.links import Link, joint_rates, outwards, posture_at
+from jrbd._kinematics.junctions import Junction, joint_rates, outwards, posture_at
 from jrbd._model.configuration import Q, V
 from jrbd._model.robot import Robot
 from jrbd._model.tree import Tree
@@ -34,15 +34,15 @@ class Movement(NamedTuple):
         return skew(self.dw) + spin @ spin
 
 
-def carried(parent: Movement, link: Link) -> Movement:
+def carried(parent: Movement, junction: Junction) -> Movement:
     """How the child would move if its joint were locked."""
-    return Movement(*map(link.X.to_child, (parent.w, parent.dw, parent.a + parent.gradient @ link.X.position)))
+    return Movement(*map(junction.X.to_child, (parent.w, parent.dw, parent.a + parent.gradient @ junction.X.position)))
 
 
 @jax.jit
-def _move(parent: Movement, link: Link, v: Array, a: Array) -> Movement:
-    locked = carried(parent, link)
-    (u, spin), (du, dspin) = jnp.split(v @ link.S, 2), jnp.split(a @ link.S, 2)
+def _move(parent: Movement, junction: Junction, v: Array, a: Array) -> Movement:
+    locked = carried(parent, junction)
+    (u, spin), (du, dspin) = jnp.split(v @ junction.S, 2), jnp.split(a @ junction.S, 2)
     return Movement(
         locked.w + spin,
         locked.dw + dspin + jnp.cross(locked.w, spin),
@@ -50,10 +50,10 @@ def _move(parent: Movement, link: Link, v: Array, a: Array) -> Movement:
     )
 
 
-def movements_from(root: Vector, tree: Tree, links: Sequence[Link], v: V, a: V) -> list[Movement]:
+def movements_from(root: Vector, tree: Tree, junctions: Sequence[Junction], v: V, a: V) -> list[Movement]:
     """Each segment's movement, then the world's, whose origin has the acceleration `root`."""
     zero = jnp.zeros(3, v.dtype)
-    return outwards(tree, _move, Movement(zero, zero, root), links, joint_rates(tree, v), joint_rates(tree, a))
+    return outwards(tree, _move, Movement(zero, zero, root), junctions, joint_rates(tree, v), joint_rates(tree, a))
 
 
 @public
@@ -76,7 +76,7 @@ def frame_acceleration(
     """
     check_reference(reference)
     posture = posture_at(robot, q)
-    moving = movements_from(jnp.zeros(3, q.dtype), robot._tree, posture.links, v, a)
+    moving = movements_from(jnp.zeros(3, q.dtype), robot._tree, posture.junctions, v, a)
 
     def of(frame: str) -> Motion:
         segment, pose = located(robot, posture, frame, point)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Integer
 from jrbd._boundary import public
 from jrbd._kinematics.frames import frame_poses, stacked
 from jrbd._kinematics.jacobians import Columns, Frames, Jacobian, for_frames, located, point_columns
-from jrbd._kinematics.links import Posture, posture_at
+from jrbd._kinematics.junctions import Posture, posture_at
 from jrbd._model.configuration import Q, folded
 from jrbd._model.robot import Robot
 from jrbd.spatial._rotations import Matrix, matrix_to_rpy

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jrbd._arrays import as_array
 from jrbd._boundary import public
 from jrbd._errors import Error
-from jrbd._kinematics.links import Posture, geometry_of, posture_at, velocities
+from jrbd._kinematics.junctions import Posture, geometry_of, posture_at, velocities
 from jrbd._model.configuration import Q, V
 from jrbd._model.robot import Robot
 from jrbd._model.tree import Tree
@@ -157,7 +157,7 @@ def kinematics(robot: Robot, q: Q, v: V | None = None) -> Kinematics:
     tree, posture, twists = robot._tree, posture_at(robot, q), None
     poses = frame_poses(robot, posture, range(len(tree.frames)))
     if v is not None:
-        own = velocities(tree, posture.links, v)
+        own = velocities(tree, posture.junctions, v)
         rows = [point_velocity(posture.poses[i], own[i], X.position) for i, X in zip(tree.frame_segments, poses)]
         twists = stacked(rows, (6,), q.dtype)
     positions = posture.origin + stacked([X.position for X in poses], (3,), q.dtype)

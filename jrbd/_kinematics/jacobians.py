@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jrbd._boundary import public
 from jrbd._errors import Error, unknown_name
 from jrbd._kinematics.frames import frame_poses, point_velocity, stacked
-from jrbd._kinematics.links import Link, Posture, posture_at, velocities
+from jrbd._kinematics.junctions import Junction, Posture, posture_at, velocities
 from jrbd._model.configuration import Q, V, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import Tree
@@ -36,7 +36,7 @@ def _assembled(tree: Tree, segment: int | None, like: Array, block: Callable[[in
 
 def point_columns(tree: Tree, posture: Posture, segment: int | None, point: Vector) -> Columns:
     """The velocity that each dof gives to a point of a segment, in the world's axes and about the posture's origin."""
-    return _assembled(tree, segment, point, lambda i: _columns(posture.poses[i], posture.links[i].S, point))
+    return _assembled(tree, segment, point, lambda i: _columns(posture.poses[i], posture.junctions[i].S, point))
 
 
 def located(robot: Robot, posture: Posture, frame: str, point: Vector | None) -> tuple[int, Transform]:
@@ -94,9 +94,9 @@ def frame_jacobian(
 
 
 @jax.jit
-def _column_rates(pose: Transform, link: Link, velocity: Motion, point: Vector, point_rate: Vector) -> Columns:
+def _column_rates(pose: Transform, junction: Junction, velocity: Motion, point: Vector, point_rate: Vector) -> Columns:
     """A joint's columns turn with its child, and the point slips past that child."""
-    columns, carried = _columns(pose, link.S, point), point_velocity(pose, velocity, point)
+    columns, carried = _columns(pose, junction.S, point), point_velocity(pose, velocity, point)
     turned = jnp.cross(carried[3:], columns.reshape(-1, 3)).reshape(-1, 6)
     return turned.at[:, :3].add(jnp.cross(columns[:, 3:], point_rate - carried[:3]))
 
@@ -114,15 +114,15 @@ def frame_jacobian_dot(
     """The rate of change of `frame_jacobian` at the velocity `v`."""
     check_reference(reference)
     tree, posture = robot._tree, posture_at(robot, q)
-    origin, links, poses = posture
-    own = velocities(tree, links, v)
+    origin, junctions, poses = posture
+    own = velocities(tree, junctions, v)
 
     def of(frame: str) -> Jacobian:
         segment, pose = located(robot, posture, frame, point)
         place = pose.position
         columns = point_columns(tree, posture, segment, place)
         linear, angular = jnp.split(point_velocity(poses[segment], own[segment], place), 2)
-        rates = _assembled(tree, segment, q, lambda i: _column_rates(poses[i], links[i], own[i], place, linear))
+        rates = _assembled(tree, segment, q, lambda i: _column_rates(poses[i], junctions[i], own[i], place, linear))
         if reference == "local":  # The frame's axes turn.
             rates -= jnp.cross(angular, columns.reshape(-1, 3)).reshape(-1, 6)
         if reference == "world":  # The point's lever about the world's origin grows.

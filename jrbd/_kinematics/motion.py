@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jrbd._kinematics.frames import frame_poses
-from jrbd._kinematics.links import Posture, posture_at
+from jrbd._kinematics.junctions import Posture, posture_at
 from jrbd._model.configuration import Q, V, expanded, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import IDENTITY, ORIGIN, Floats
@@ -91,7 +91,7 @@ class Moving(NamedTuple):
 
 def moving_at(robot: Robot, q: Q, v: V) -> Moving:
     posture = posture_at(robot, q)
-    blocks = [_in_parent(pose, link.S) for pose, link in zip(posture.poses, posture.links)]
+    blocks = [_in_parent(pose, junction.S) for pose, junction in zip(posture.poses, posture.junctions)]
     axes = jnp.concatenate([jnp.zeros((0, 6), q.dtype), *blocks])
     return Moving(robot, q, v, posture, axes, segment_motions(robot, axes, v))
 

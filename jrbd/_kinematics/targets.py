@@ -11,7 +11,7 @@ from jrbd._arrays import as_leaf, is_traced, with_one_batch
 from jrbd._boundary import public
 from jrbd._errors import Error
 from jrbd._kinematics.jacobians import Jacobian, located, point_columns
-from jrbd._kinematics.links import Posture, posture_at
+from jrbd._kinematics.junctions import Posture, posture_at
 from jrbd._model.checks import as_rotation
 from jrbd._model.configuration import Q, Scalar, folded
 from jrbd._model.robot import Robot

@@ -12,7 +12,7 @@ from jrbd._errors import Error
 from jrbd._geometry.primitives import joined
 from jrbd._geometry.surfaces import visual_surfaces
 from jrbd._kinematics.frames import frame_poses, stacked
-from jrbd._kinematics.links import posture_at
+from jrbd._kinematics.junctions import posture_at
 from jrbd._model.configuration import Q
 from jrbd._model.robot import Robot
 from jrbd._model.visuals import Visual

@@ -12,7 +12,7 @@ from jrbd._arrays import as_array, usual_promotion
 from jrbd._boundary import public
 from jrbd._dynamics.centroidal import ccrba, com, momentum_gradient
 from jrbd._errors import Error
-from jrbd._kinematics.links import posture_at
+from jrbd._kinematics.junctions import posture_at
 from jrbd._kinematics.targets import Target, error_and_jacobian
 from jrbd._model.configuration import Scalar
 from jrbd._model.robot import Robot

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jrbd._kinematics.jacobians import point_columns
-from jrbd._kinematics.links import Posture
+from jrbd._kinematics.junctions import Posture
 from jrbd._model.tree import Tree
 from jrbd.spatial._algebra import Force, Motion, cross_motion
 from jrbd.spatial._rotations import Vector

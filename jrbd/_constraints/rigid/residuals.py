@@ -10,7 +10,7 @@ from jrbd._boundary import public
 from jrbd._constraints.rigid.system import PerConstraint
 from jrbd._constraints.rigid.ties import ties_at
 from jrbd._kinematics.frames import stacked
-from jrbd._kinematics.links import posture_at
+from jrbd._kinematics.junctions import posture_at
 from jrbd._linalg.damped import damped_solve
 from jrbd._model.configuration import Q, Scalar, integrate, normalize
 from jrbd._model.constraint import Constraints, listed

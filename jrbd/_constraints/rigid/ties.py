@@ -15,7 +15,7 @@ from jrbd._constraints.rigid.ends import End, Path, end_at
 from jrbd._constraints.rigid.linkages import linkage_hinge
 from jrbd._errors import Error
 from jrbd._kinematics.jacobians import Columns, located
-from jrbd._kinematics.links import Posture, posture_at
+from jrbd._kinematics.junctions import Posture, posture_at
 from jrbd._model.configuration import Q, V, expanded, folded
 from jrbd._model.constraint import Constraint, Constraints, listed
 from jrbd._model.robot import Robot

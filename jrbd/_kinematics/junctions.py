@@ -19,11 +19,13 @@ from jrbd.spatial._transform import Transform
 T = TypeVar("T")
 
 
-class Link(NamedTuple):
-    """A segment's frame in its parent's, and its joint's motion subspace in its own axes, one row for each dof."""
+class Junction(NamedTuple):
+    """How a segment is joined to its parent, at one configuration."""
 
     X: Transform
+    """The segment's frame in its parent's."""
     S: Float[Array, "joint_nv 6"]
+    """Its joint's motion subspace, in its own axes."""
 
 
 def _orthonormal(R: Matrix) -> Matrix:
@@ -49,9 +51,9 @@ def geometry_of(robot: Robot, dtype: Any) -> Geometry:
 
 
 @jax.jit(static_argnums=0)
-def _link(joint: JointType, q: Array, position: Vector, rotation: Matrix, axis: Vector, anchor: Vector) -> Link:
+def _junction(joint: JointType, q: Array, position: Vector, rotation: Matrix, axis: Vector, anchor: Vector) -> Junction:
     motion, S = joint.anchored(q, axis, anchor)
-    return Link(Transform(position + rotation @ motion.position, (rotation, *motion.rotations)), S)
+    return Junction(Transform(position + rotation @ motion.position, (rotation, *motion.rotations)), S)
 
 
 def _parts(x: Array, sizes: Sequence[int]) -> Sequence[Array]:
@@ -68,17 +70,17 @@ def joint_rates(tree: Tree, v: V) -> Sequence[Array]:
     return _parts(expanded(tree.v_expansion, v), [s.type.nv for s in tree.segments])
 
 
-def links_at(robot: Robot, q: Q) -> list[Link]:
-    tree, geometry, links = robot._tree, geometry_of(robot, q.dtype), []
+def junctions_at(robot: Robot, q: Q) -> list[Junction]:
+    tree, geometry, junctions = robot._tree, geometry_of(robot, q.dtype), []
     nowhere = np.zeros(3, q.dtype), np.eye(3, dtype=q.dtype)
     for segment, coordinates in zip(tree.segments, joint_positions(tree, q)):
         j, joint = segment.joint, tree.joints[segment.joint]
         placement = (geometry.joint_positions[j], geometry.joint_rotations[j]) if segment.is_first else nowhere
         coordinates = coordinates - joint.reference if joint.reference else coordinates
-        links.append(
-            _link(segment.type, coordinates, *placement, geometry.joint_axes[j], np.array(joint.anchor, q.dtype))
+        junctions.append(
+            _junction(segment.type, coordinates, *placement, geometry.joint_axes[j], np.array(joint.anchor, q.dtype))
         )
-    return links
+    return junctions
 
 
 def outwards(tree: Tree, step: Callable[..., T], root: T, *per_segment: Sequence[Any]) -> list[T]:
@@ -116,13 +118,13 @@ def on_bodies(tree: Tree, values: Sequence[Array], like: Array) -> Float[Array, 
 
 
 @jax.jit
-def _velocity(parent: Motion, link: Link, rates: Array) -> Motion:
-    return link.X.motion_to_child(parent) + rates @ link.S
+def _velocity(parent: Motion, junction: Junction, rates: Array) -> Motion:
+    return junction.X.motion_to_child(parent) + rates @ junction.S
 
 
-def velocities(tree: Tree, links: Sequence[Link], v: V) -> list[Motion]:
+def velocities(tree: Tree, junctions: Sequence[Junction], v: V) -> list[Motion]:
     """Each segment's spatial velocity in its own axes, then the world's."""
-    return outwards(tree, _velocity, jnp.zeros(6, v.dtype), links, joint_rates(tree, v))
+    return outwards(tree, _velocity, jnp.zeros(6, v.dtype), junctions, joint_rates(tree, v))
 
 
 def identity(dtype: Any) -> Transform:
@@ -142,17 +144,17 @@ class Posture(NamedTuple):
     """
 
     origin: Vector
-    links: list[Link]
+    junctions: list[Junction]
     poses: list[Transform]
     """Of each segment, then of the base."""
 
 
 def posture_at(robot: Robot, q: Q) -> Posture:
-    tree, links, base = robot._tree, links_at(robot, q), base_pose(robot, q.dtype)
-    first = links[0].X.position if links else jnp.zeros(3, q.dtype)
+    tree, junctions, base = robot._tree, junctions_at(robot, q), base_pose(robot, q.dtype)
+    first = junctions[0].X.position if junctions else jnp.zeros(3, q.dtype)
     shift = base.to_parent(first)
     for i in (i for i, segment in enumerate(tree.segments) if segment.parent == WORLD):
-        X, S = links[i]
-        links[i] = Link(Transform(base.to_parent(X.position - first), base.rotations + X.rotations), S)
-    poses = outwards(tree, Transform.compose, identity(q.dtype), [link.X for link in links])
-    return Posture(base.position + shift, links, [*poses[:-1], Transform(-shift, base.rotations)])
+        X, S = junctions[i]
+        junctions[i] = Junction(Transform(base.to_parent(X.position - first), base.rotations + X.rotations), S)
+    poses = outwards(tree, Transform.compose, identity(q.dtype), [junction.X for junction in junctions])
+    return Posture(base.position + shift, junctions, [*poses[:-1], Transform(-shift, base.rotations)])
