@@ -5,6 +5,8 @@ import warnings
 from pathlib import Path
 from xml.etree import ElementTree
 
+import chex
+import jax
 import mujoco
 import numpy as np
 import pinocchio as pin
@@ -43,8 +45,7 @@ def assert_close(actual, expected, tolerance=1e-9):
 
 def assert_same_robot(robot, other):
     assert robot._tree == other._tree
-    for leaf in ("inertia", "gravity", "armature", "damping", "friction", "stiffness", "spring_reference"):
-        np.testing.assert_array_equal(getattr(robot, leaf), getattr(other, leaf))
+    chex.assert_trees_all_equal(jax.tree.leaves(robot), jax.tree.leaves(other))
 
 
 def frame_in_body(robot, name):

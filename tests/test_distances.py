@@ -1,5 +1,6 @@
 """Distances of a whole robot, against coal and finite differences."""
 
+import chex
 import coal
 import jax
 import jax.numpy as jnp
@@ -114,15 +115,17 @@ def test_a_mesh_has_its_distance_to_a_plane():
 
 
 def test_obstacles_are_data_and_nan_is_never_clear():
-    traces = []
-    measure = jax.jit(lambda x: traces.append(x) or (jrbd.clearance(ROBOT, Q[0], x), jrbd.distances(ROBOT, Q[0], x)))
+    @jax.jit
+    @chex.assert_max_traces(n=1)
+    def measure(obstacles):
+        return jrbd.clearance(ROBOT, Q[0], obstacles), jrbd.distances(ROBOT, Q[0], obstacles)
+
     sizes, positions = np.full((3, 2, 1), 0.1), np.tile([[0, 0, 0], [9.0, 9, 9]], (3, 1, 1))
     positions[1, 1, 0] = np.nan
     clearance, (pairs, obstacles) = measure(jrbd.Obstacles("sphere", sizes, positions))
     assert np.isnan(clearance).tolist() == np.isnan(obstacles[:, 2:]).all(1).tolist() == [False, True, False]
     assert np.isfinite(pairs).all()
     assert_close(measure(jrbd.Obstacles("sphere", 10 * sizes, positions))[1].obstacles[0, 2], -1.03)
-    assert len(traces) == 1
     assert np.isnan(jrbd.clearance(ROBOT, Q[0] * [1, np.nan, 1, 1, 1, 1]))
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -133,15 +134,14 @@ def test_a_nan_stays_in_its_state():
 
 
 def test_changing_a_leaf_does_not_trace_again():
-    case, traces = named_tree("fixed"), []
+    case = named_tree("fixed")
 
     @jax.jit
+    @chex.assert_max_traces(n=1)
     def f(robot):
-        traces.append(robot)
         return jrbd.generalized_gravity(robot, case.state()[0])
 
     assert_close(f(case.robot.replace(gravity=2 * case.robot.gravity)), 2 * f(case.robot))
-    assert len(traces) == 1
 
 
 def test_a_massless_leaf_is_named():

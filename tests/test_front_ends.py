@@ -15,6 +15,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+from leaves import assert_same_leaves
 from public_calls import COMPILERS, FUNCTIONS, ON_DEVICE, ON_HOST, SMALL, arguments, keywords
 
 import jrbd
@@ -39,11 +40,10 @@ def tensors(args):
     return [torch.tensor(x) if isinstance(x, np.ndarray) else x for x in args]
 
 
-def assert_same(actual, expected, kind=np.ndarray, tolerance=1e-12):
+def assert_mirrors(actual, expected, kind=np.ndarray):
     assert type(actual).__name__ == type(expected).__name__ or isinstance(expected, jax.Array | np.ndarray)
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert isinstance(a, kind)
-        np.testing.assert_allclose(np.asarray(a), np.asarray(b), rtol=tolerance, atol=tolerance, strict=True)
+    assert all(isinstance(leaf, kind) for leaf in jax.tree.leaves(actual))
+    assert_same_leaves(actual, expected)
 
 
 @pytest.mark.parametrize("name", ON_DEVICE)
@@ -53,10 +53,10 @@ def test_every_function(name):
     with jax.enable_x64(False):
         on_numpy, on_torch = getattr(jn, name)(*args, **kwargs), getattr(jt, name)(*tensors(args), **kwargs)
         assert not jax.enable_x64.value
-    assert_same(on_numpy, expected)
+    assert_mirrors(on_numpy, expected)
     assert all(y.flags.writeable for y in jax.tree.leaves(on_numpy))
     if any(isinstance(x, np.ndarray) for x in args):
-        assert_same(on_torch, expected, torch.Tensor)
+        assert_mirrors(on_torch, expected, torch.Tensor)
     else:
         assert all(y.dtype in (torch.get_default_dtype(), torch.bool) for y in jax.tree.leaves(on_torch))
 
@@ -73,7 +73,7 @@ def test_every_function_of_the_host(name):
     }.get(name, [ROBOT])
     expected = getattr(jrbd, name)(*args)
     with jax.enable_x64(False):
-        assert_same(getattr(jn, name)(*args), expected, (np.ndarray, np.generic))
+        assert_mirrors(getattr(jn, name)(*args), expected, (np.ndarray, np.generic))
         on_torch = getattr(jt, name)(*tensors(args))
     for a, b in zip(jax.tree.leaves(on_torch), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(np.asarray(a), b, atol=1e-6)
@@ -86,8 +86,8 @@ def test_every_spatial_function(name):
     x = shapes.get(name, T[:3, :3] if name.startswith("matrix") else T[:3, 3])
     expected = getattr(jrbd.spatial, name)(x)
     with jax.enable_x64(False):
-        assert_same(getattr(jn.spatial, name)(x), expected)
-        assert_same(getattr(jt.spatial, name)(torch.tensor(x)), expected, torch.Tensor)
+        assert_mirrors(getattr(jn.spatial, name)(x), expected)
+        assert_mirrors(getattr(jt.spatial, name)(torch.tensor(x)), expected, torch.Tensor)
 
 
 def test_numpy_is_float64_for_any_input_and_in_the_methods_of_results():
@@ -98,7 +98,7 @@ def test_numpy_is_float64_for_any_input_and_in_the_methods_of_results():
         with jax.enable_x64(False):
             poses, cost = jn.kinematics(ROBOT, q=x, v=x), jn.quadratic_input_cost(x, 0.1, 0.3)
             actual = poses.world_velocity("tip", [0.1, 0, 0]), (0.1 * cost + cost).sum()
-        assert_same(actual, expected, (np.ndarray, np.float64))
+        assert_mirrors(actual, expected, (np.ndarray, np.float64))
     assert isinstance(poses, jrbd.Kinematics) and type(pickle.loads(pickle.dumps(cost))) is jn.Cost
     with pytest.raises(jrbd.Error, match=r"`q` has shape \(3,\)"):
         jn.crba(ROBOT, np.zeros(3))
@@ -116,7 +116,7 @@ def test_large_arrays_of_any_layout(module):
     layouts = block[:10_000].reshape(-1, 2), block[1:10_001].reshape(-1, 2), block[:10_000].reshape(2, -1).T
     captured = module.capture(module.crba, ROBOT, convert(layouts[0]))
     results = [[f(ROBOT, convert(q)) for f in (module.crba, captured)] for q in layouts]
-    assert_same(results, [[jrbd.crba(ROBOT, q)] * 2 for q in layouts], type(convert(block)))
+    assert_mirrors(results, [[jrbd.crba(ROBOT, q)] * 2 for q in layouts], type(convert(block)))
 
 
 def test_large_numpy_batches_keep_every_argument_live():
@@ -128,11 +128,11 @@ def test_large_numpy_batches_keep_every_argument_live():
     ]:
         with jax.enable_x64(False):
             actual = jn.integrator(robot, q, v[::-1], v[0], dt, method=method)
-        assert_same(actual, jrbd.integrator(robot, q, v[::-1], v[0], dt, method=method))
+        assert_mirrors(actual, jrbd.integrator(robot, q, v[::-1], v[0], dt, method=method))
     for frame in ("cart", "tip"):
-        assert_same(jn.kinematics(ROBOT, q).world_transform(frame), jrbd.kinematics(ROBOT, q).world_transform(frame))
-        assert_same(jn.frame_jacobian(ROBOT, q, frame), jrbd.frame_jacobian(ROBOT, q, frame))
-    assert_same(jn.normalize(ROBOT, q), q)
+        assert_mirrors(jn.kinematics(ROBOT, q).world_transform(frame), jrbd.kinematics(ROBOT, q).world_transform(frame))
+        assert_mirrors(jn.frame_jacobian(ROBOT, q, frame), jrbd.frame_jacobian(ROBOT, q, frame))
+    assert_mirrors(jn.normalize(ROBOT, q), q)
     with pytest.raises(jrbd.Error, match=r"`v` has shape \(5001, 1\)"):
         jn.rnea(ROBOT, q, v[:, :1])
 

@@ -5,6 +5,7 @@ import pickle
 import pickletools
 from pathlib import Path
 
+import chex
 import equinox as eqx
 import jax
 import numpy as np
@@ -16,20 +17,14 @@ import jrbd
 STORED = Path(__file__).parent / "inputs" / "stored"
 
 
-def assert_same(actual, expected):
-    assert jax.tree.structure(actual) == jax.tree.structure(expected)
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected)):
-        np.testing.assert_array_equal(a, b, strict=True)
-
-
 @pytest.mark.parametrize("x64", [True, False])
 def test_an_identified_robot_keeps_every_bit(x64, tmp_path):
     nominal, log = jrbd.robots.cartpole(), np.random.default_rng(0).normal(size=(4, 50, 2))
     with jax.enable_x64(x64):
         fitted = jrbd.identify(nominal, *log, fit=("inertia", "friction")).robot
         eqx.tree_serialise_leaves(tmp_path / "robot.eqx", fitted)
-        assert_same(eqx.tree_deserialise_leaves(tmp_path / "robot.eqx", nominal), fitted)
-        assert_same(pickle.loads(pickle.dumps(fitted)), fitted)
+        chex.assert_trees_all_equal(eqx.tree_deserialise_leaves(tmp_path / "robot.eqx", nominal), fitted, strict=True)
+        chex.assert_trees_all_equal(pickle.loads(pickle.dumps(fitted)), fitted, strict=True)
     assert fitted.inertia.dtype == np.float64
 
 
@@ -51,21 +46,21 @@ def test_the_order_of_stored_leaves_is_fixed():
     for leaf in [*leaves, expected._base.position, expected._base.rotation]:
         np.save(file, leaf)
     file.seek(0)
-    assert_same(eqx.tree_deserialise_leaves(file, robot), expected)
+    chex.assert_trees_all_equal(eqx.tree_deserialise_leaves(file, robot), expected, strict=True)
     assert not file.read()
 
 
 def test_a_pickle_holds_no_caches_and_shares_compiled_code(case):
-    robot, traces = case.robot.with_geometry(case.robot.geometry).replace(friction_width=0.1), []
-    weigh = jax.jit(lambda robot: traces.append(robot) or robot.inertia[:, 0].sum())
+    robot = case.robot.with_geometry(case.robot.geometry).replace(friction_width=0.1)
+    chex.clear_trace_counter()  # It would add up over the cases.
+    weigh = jax.jit(chex.assert_max_traces(lambda robot: robot.inertia[:, 0].sum(), n=1))
     weigh(robot)
     assert robot._tree.segments and robot._tree.follows.any()
     stored = pickle.dumps(robot)
     assert not {"digest", "segments", "follows"} & {str(argument) for _, argument, _ in pickletools.genops(stored)}
     loaded = pickle.loads(stored)
-    assert_same(loaded, robot)
+    chex.assert_trees_all_equal(loaded, robot, strict=True)
     weigh(loaded)
-    assert len(traces) == 1
 
 
 def test_a_pickle_of_the_first_release_opens():

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import chex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import pytest
 import torch
 from compiler.functions import FUNCTIONS, arguments
 from compiler.table_functions import TABLE_FUNCTIONS
+from leaves import assert_same_leaves
 from torch.autograd import gradcheck, gradgradcheck
 
 import jrbd
@@ -36,11 +38,12 @@ def arrays(*tensors):
     return [x.detach().numpy() for x in tensors]
 
 
-def assert_same(actual, expected, tolerance=1e-12):
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        b = b.detach() if torch.is_tensor(b) else torch.from_numpy(np.array(b))
-        within = max(tolerance, 1e-6 * (b.dtype == torch.float32))
-        torch.testing.assert_close(a.detach(), b, rtol=within, atol=within, equal_nan=True)
+def assert_tensors(actual, expected, tolerance=1e-12):
+    """`expected` may hold any arrays."""
+    actual = arrays(*jax.tree.leaves(actual))
+    expected = jax.tree.map(lambda x: x.detach() if torch.is_tensor(x) else x, expected)
+    is_single = any(x.dtype == np.float32 for x in actual)
+    assert_same_leaves(actual, expected, max(tolerance, 1e-6) if is_single else tolerance)
 
 
 def check_derivatives(f, args):
@@ -56,14 +59,14 @@ def test_keeps_the_dtype_whatever_jaxs_mode(dtype, x64):
         a = jt.forward_dynamics(ROBOT, q, v, [1, 2])
         a.sum().backward()
         assert jt.crba(ROBOT, q.detach()).dtype == a.dtype == q.grad.dtype == dtype
-    assert_same(a, jrbd.forward_dynamics(ROBOT, *arrays(q, v, v.new_tensor([1, 2]))))
+    assert_tensors(a, jrbd.forward_dynamics(ROBOT, *arrays(q, v, v.new_tensor([1, 2]))))
     assert jt.neutral(ROBOT).dtype == torch.float32 and jt.crba(ROBOT, q.bfloat16()).dtype == torch.float32
 
 
 def test_non_contiguous_tensors():
     A, v = random((4, 6), (2,))
     for q in (A[:, :2], A.T[:4, ::2], v.expand(4, 2), A[:, 1:3].detach()):
-        assert_same(jt.inverse_dynamics(ROBOT, q, v), jrbd.inverse_dynamics(ROBOT, *arrays(q.contiguous(), v)))
+        assert_tensors(jt.inverse_dynamics(ROBOT, q, v), jrbd.inverse_dynamics(ROBOT, *arrays(q.contiguous(), v)))
     assert gradcheck(lambda A: jt.inverse_dynamics(ROBOT, A.T[:4, ::2], v), A)
 
 
@@ -79,9 +82,9 @@ def test_derivatives_of_a_floating_robot():
 def test_torch_func_transforms():
     (q,), v = random((3, 2), grad=False), np.array([0.3, -0.7])
     f, g = (lambda q, module=module: module.energy(ROBOT, q, v).kinetic for module in (jt, jrbd))
-    assert_same(torch.vmap(f)(q), g(q.numpy()))
-    assert_same(torch.vmap(torch.func.grad(f))(q), jax.vmap(jax.grad(g))(q.numpy()))
-    assert_same(torch.func.hessian(f)(q[0]), jax.hessian(g)(q[0].numpy()))
+    assert_tensors(torch.vmap(f)(q), g(q.numpy()))
+    assert_tensors(torch.vmap(torch.func.grad(f))(q), jax.vmap(jax.grad(g))(q.numpy()))
+    assert_tensors(torch.func.hessian(f)(q[0]), jax.hessian(g)(q[0].numpy()))
 
 
 def test_pytrees_in_and_out():
@@ -94,7 +97,7 @@ def test_pytrees_in_and_out():
 
     args = random((2,), (3,), (3,))
     value, expected = loss(jt, *args), jax.value_and_grad(loss, (1, 2, 3))(jrbd, *arrays(*args))
-    assert_same((value, torch.autograd.grad(value, args)), expected)
+    assert_tensors((value, torch.autograd.grad(value, args)), expected)
 
 
 def test_a_robots_methods_and_a_users_function_through_fuse():
@@ -108,20 +111,19 @@ def test_results_that_have_no_derivative_and_options_that_are_arrays():
     target = jt.Target("cart", goal, position_mask=[True, False, False])
     q, _, converged = jt.inverse_kinematics(ROBOT, target, goal.new_zeros(2), limits=(-np.ones(2), np.ones(2)))
     assert converged.dtype == torch.bool and converged
-    assert_same(torch.autograd.grad(q[0], goal)[0], np.array([1.0, 0, 0]), 1e-3)
+    assert_tensors(torch.autograd.grad(q[0], goal)[0], np.array([1.0, 0, 0]), 1e-3)
     pose = jt.end_effector_pose_runtime(ROBOT, q, torch.tensor([1]))
     assert pose.requires_grad and pose.shape == (1, 6)
 
 
 def test_backward_compiles_once_and_sees_the_values_of_the_forward_pass():
-    (q,), v, traces = random((2,)), np.ones(2), []
-    f = jt.fuse(lambda q, v, gain: traces.append(1) or gain * q * v)
+    (q,), v = random((2,)), np.ones(2)
+    f = jt.fuse(chex.assert_max_traces(lambda q, v, gain: gain * q * v, n=2))
     for gain in (1.0, 2.0, 3.0):
         v[:] = 1
         y = f(q, v, gain).sum()
         v[:] = 0
-        assert_same(torch.autograd.grad(y, q)[0], np.full(2, gain))
-    assert len(traces) <= 2
+        assert_tensors(torch.autograd.grad(y, q)[0], np.full(2, gain))
     y = jt.crba(ROBOT, changed := q + 1)
     changed += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
@@ -148,7 +150,7 @@ def test_capture(batch, dtype):
     for robot in (ROBOT, jax.tree.map(lambda x: torch.tensor(x, dtype=dtype), ROBOT.replace(gravity=[1, 1, 1]))):
         result = captured(robot, q, v, v[:1].expand(2), 0.2)
         assert isinstance(result, jrbd.State)
-        assert_same(result, jt.integrator(robot, q, v, v[:1].expand(2), 0.2))
+        assert_tensors(result, jt.integrator(robot, q, v, v[:1].expand(2), 0.2))
     for wrong in (q[None], q.half(), q.long(), q.double() if dtype == torch.float32 else q.float(), q.to("meta")):
         with pytest.raises(jrbd.Error, match=r"captured for|several devices"):
             captured(ROBOT, wrong, v, v, 0.1)
@@ -158,14 +160,14 @@ def test_capture_has_autograd():
     args = random((2,), (2,))
     captured = jt.capture(lambda q, v: jrbd.inverse_dynamics(ROBOT, q, jnp.tanh(v)), *args)
     check_derivatives(captured, args)
-    assert_same(torch.vmap(captured)(*(x[None] for x in args))[0], captured(*args))
+    assert_tensors(torch.vmap(captured)(*(x[None] for x in args))[0], captured(*args))
 
 
 @pytest.mark.parametrize("name", sorted((FUNCTIONS | TABLE_FUNCTIONS).keys() - {"gradients"}))
 def test_exported_source_has_every_kind_of_node(name):
     f, args = (FUNCTIONS | TABLE_FUNCTIONS)[name], arguments(7)
     exported = jrbd.export(f, *(x[0] for x in args), target="torch")
-    assert_same(exported(*map(torch.from_numpy, args)), jax.vmap(f)(*args), 1e-11)
+    assert_tensors(exported(*map(torch.from_numpy, args)), jax.vmap(f)(*args), 1e-11)
 
 
 @pytest.mark.parametrize("name", ["difference", "fk_batched", "frame_cost", "interpolate", "plant_step"])
@@ -174,7 +176,7 @@ def test_exported_functions_have_the_front_ends_gradients_at_rest(name):
     exported = jrbd.export(getattr(jrbd, name), *args, target="torch")
     args = [torch.tensor(x, requires_grad=True) if isinstance(x, np.ndarray) else x for x in args]
     losses = [jax.tree.leaves(f(*args))[0].exp().sum() for f in (exported, getattr(jt, name))]
-    assert_same(*(torch.autograd.grad(y, [*filter(torch.is_tensor, args)]) for y in losses), 1e-11)
+    assert_tensors(*(torch.autograd.grad(y, [*filter(torch.is_tensor, args)]) for y in losses), 1e-11)
 
 
 def test_exported_source_runs_alone_and_follows_its_arguments(tmp_path):
@@ -187,7 +189,7 @@ def test_exported_source_runs_alone_and_follows_its_arguments(tmp_path):
         "torch.save(model.forward_dynamics(*torch.load('in.pt')), 'out.pt')"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert_same(torch.load(tmp_path / "out.pt"), jt.forward_dynamics(BALL, q, v, v))
+    assert_tensors(torch.load(tmp_path / "out.pt"), jt.forward_dynamics(BALL, q, v, v))
     assert exported(BALL, q.float(), v.float(), v.float()).dtype == torch.float32
     assert exported(BALL, q.to("meta"), v.to("meta"), v.numpy()).is_meta
 
@@ -210,7 +212,9 @@ def test_exported_source_has_finite_derivatives_at_zero_angle(dtype):
     state = np.array(jrbd.neutral(BALL)), np.zeros(7)
     q, v = (torch.tensor(x, dtype=dtype, requires_grad=True) for x in state)
     gradients = torch.autograd.grad(jrbd.export(f, q, v, target="torch")(q, v), (q, v), create_graph=True)
-    assert_same([x.double() for x in gradients], jax.grad(f, (0, 1))(*state), 1e-4 if dtype == torch.float32 else 1e-11)
+    assert_tensors(
+        [x.double() for x in gradients], jax.grad(f, (0, 1))(*state), 1e-4 if dtype == torch.float32 else 1e-11
+    )
     assert all(x.isfinite().all() for x in torch.autograd.grad(sum(map(torch.sum, gradients)), (q, v)))
 
 
