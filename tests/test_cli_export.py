@@ -7,6 +7,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from leaves import assert_same_leaves
 from public_calls import SMALL, arguments
 
 import jrbd
@@ -23,11 +24,6 @@ def exported(capsys, file, name, *options):
     assert main(["export", file, name, *options]) == 0
     exec(capsys.readouterr().out, namespace := {})
     return namespace[name]
-
-
-def assert_same(actual, expected):
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-12, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +46,7 @@ def test_takes_the_functions_own_arrays(capsys, file, name, parameters):
     assert list(inspect.signature(function).parameters) == parameters.split()
     args = arguments(name, robot) + [np.ones(robot.nv)] * (name == "rnea")
     leaves = jax.tree.leaves([x for x in args[1:] if not isinstance(x, str)])
-    assert_same(function(*leaves), getattr(jrbd, name)(*args))
+    assert_same_leaves(function(*leaves), getattr(jrbd, name)(*args))
 
 
 def test_options_and_live_parameters(capsys, file):
@@ -59,21 +55,22 @@ def test_options_and_live_parameters(capsys, file):
     robot = jrbd.load(file, convention="pinocchio").replace(gravity=[1, 0, 0], damping=2.0)
     args, f_ext = arguments("integrator", robot), np.ones((robot.nb, 6))
     expected = jrbd.integrator(*args, method="midpoint", passive=True, f_ext=f_ext)
-    assert_same(function(*jax.tree.leaves(args), f_ext), expected)
+    assert_same_leaves(function(*jax.tree.leaves(args), f_ext), expected)
 
 
 def test_sizes_that_the_robot_leaves_open(capsys, file):
     robot, *args = arguments("rollout", jrbd.load(file))
-    assert_same(exported(capsys, file, "rollout", "--size", "steps=3")(*args), jrbd.rollout(robot, *args))
+    function = exported(capsys, file, "rollout", "--size", "steps=3", "--option", "method=euler")
+    assert_same_leaves(function(*args), jrbd.rollout(robot, *args, method="euler"))
     robot, *args = arguments("end_effector_pose_runtime", robot)
     function = exported(capsys, file, "end_effector_pose_runtime", "--size", "n=1")
-    assert_same(function(*args, np.zeros((1, 3))), jrbd.end_effector_pose_runtime(robot, *args))
+    assert_same_leaves(function(*args, np.zeros((1, 3))), jrbd.end_effector_pose_runtime(robot, *args))
 
 
 def test_several_frames(capsys, file):
     robot, q = arguments("fk_batched", jrbd.load(file))
     function = exported(capsys, file, "fk_batched", "--frame", "arm", "--frame", "base")
-    assert_same(function(q), jrbd.fk_batched(robot, q, ["arm", "base"]))
+    assert_same_leaves(function(q), jrbd.fk_batched(robot, q, ["arm", "base"]))
 
 
 @pytest.mark.parametrize(("target", "opening"), [("torch", "def mass(q):"), ("c", "void mass(const double *in0, ")])
@@ -89,7 +86,7 @@ def test_prints_nothing_but_source_in_a_fresh_process(tmp_path):
     assert "warning: gravity compensation" in result.stderr and result.stdout.isascii()
     exec(result.stdout, namespace := {})
     robot, q = arguments("crba", jrbd.load(SMALL))
-    assert_same(namespace["crba"](q), jrbd.crba(robot, q))
+    assert_same_leaves(namespace["crba"](q), jrbd.crba(robot, q))
 
 
 @pytest.mark.parametrize(

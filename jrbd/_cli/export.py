@@ -103,7 +103,7 @@ def _axes(array: ArrayArgument) -> list[str]:
 
 
 def _sizes(robot: Robot, arrays: dict[str, ArrayArgument], given: list[str]) -> dict[str, int]:
-    sizes = robot._sizes()
+    sizes = robot._sizes() | {"signal": robot.nu}  # Without a policy, a row of `us` is an input.
     free = {axis for array in arrays.values() for axis in _axes(array) if not axis.isdigit()} - sizes.keys()
     for axis, _, text in (size.partition("=") for size in given):
         if axis not in free:
@@ -124,6 +124,8 @@ def _example(name: str, array: ArrayArgument, sizes: dict[str, int]) -> np.ndarr
 def _options(parameters: Parameters, given: list[str]) -> dict[str, Any]:
     """Each value is read as the type of its default."""
     defaults = {name: p.default for name, p in parameters.items() if isinstance(p.default, str | int | float)}
+    if "method" in parameters:  # A step's default is None, which for a robot stands for this.
+        defaults["method"] = "semi_implicit_euler"
     values = {}
     for key, _, text in (option.partition("=") for option in given):
         if key not in defaults:
