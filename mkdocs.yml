@@ -7,6 +7,7 @@ nav:
   - Guide:
       - conventions.md
       - loading.md
+      - saving.md
       - kinematics.md
       - derivatives.md
       - plant.md

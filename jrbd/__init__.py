@@ -52,6 +52,7 @@ from jrbd._dynamics.second_order import ForwardDynamicsHessian, InverseDynamicsH
 from jrbd._errors import DataWarning, Error, FallbackWarning, ModelError, ModelWarning, StabilityWarning
 from jrbd._files.height_fields import load_terrain
 from jrbd._files.load import from_mujoco, load
+from jrbd._files.save import save
 from jrbd._forces.passive import passive_torque
 from jrbd._geometry.terrain import Terrain, terrain_height
 from jrbd._identification.base import BaseParameters, base_parameters
@@ -265,6 +266,7 @@ __all__ = [
     "rnea",
     "robots",
     "rollout",
+    "save",
     "spatial",
     "stack",
     "state_difference",

@@ -62,13 +62,15 @@ def test_every_function(name):
 
 
 @pytest.mark.parametrize("name", ON_HOST)
-def test_every_function_of_the_host(name):
+def test_every_function_of_the_host(name, tmp_path):
     q, v, a = np.random.default_rng(0).normal(size=(3, 20, 2))
     args = {
         "from_mujoco": [mujoco.MjModel.from_xml_string(SMALL)],
         "identify": [ROBOT, q, v, a, jn.rnea(ROBOT, q, v, a)],
         "load": [SMALL],
+        "load_plant": [SMALL],
         "load_terrain": [FIELD],
+        "save": [ROBOT, tmp_path / "robot.json"],
         "stack": [[ROBOT, ROBOT]],
     }.get(name, [ROBOT])
     expected = getattr(jrbd, name)(*args)

@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jrbd._cli import demo, export, info, view
+from jrbd._cli import convert, demo, export, info, view
+from jrbd._cli.robot_file import with_xacro_flags
 from jrbd._errors import Error
 
-_COMMANDS = {"demo": demo, "export": export, "info": info, "view": view}
+_COMMANDS = {"convert": convert, "demo": demo, "export": export, "identify": "info": info, "view": view}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in _COMMANDS.items():
         summary = (module.__doc__ or "").partition("\n")[0]
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(with_xacro_flags(sys.argv[1:] if arguments is None else arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A robot's names need not fit the terminal's encoding.
     try:

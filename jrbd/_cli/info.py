@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jrbd._cli.printing import aligned, print_sections
 from jrbd._cli.robot_file import add_file_arguments, load_file
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD, Joint
@@ -24,18 +25,17 @@ def run(options: argparse.Namespace) -> None:
     print(f"{robot.name}: nq={robot.nq}, nv={robot.nv}, nu={robot.nu}, nb={robot.nb}, {robot.convention} convention")
     print(f"Moving mass {robot.inertia[:, 0].sum():.6g} kg, gravity {_numbers(robot.gravity)} m/s^2")
     sections = {
-        "Tree": _table(("joint", "type", "body", "mass (kg)"), list(_tree(robot))),
-        "Coordinates and limits": _table(
+        "Tree": aligned(("joint", "type", "body", "mass (kg)"), list(_tree(robot))),
+        "Coordinates and limits": aligned(
             ("joint", "q", "v", "u", "lower", "upper", "velocity", "effort"),
             list(_coordinates(robot)),
         ),
-        "Frames": _table(("body", "frames"), _frames(robot)),
+        "Frames": aligned(("body", "frames"), _frames(robot)),
         "Collision": _collision(robot),
         "Keyframes": [name for name, _ in robot._tree.keyframes],
         "Warnings": findings,
     }
-    for title, lines in sections.items():
-        print(f"\n{title}", *(lines or ["none"]), sep="\n  ")
+    print_sections(sections)
 
 
 def _tree(robot: Robot) -> Iterator[tuple[str, ...]]:
@@ -91,8 +91,3 @@ def _span(indices: slice) -> str:
 
 def _numbers(values: object) -> str:
     return " ".join(f"{x:.6g}" for x in np.asarray(values))
-
-
-def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(header, *rows)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)] if rows else []

@@ -2,7 +2,6 @@
 
 import argparse
 import warnings
-from pathlib import Path
 
 from jrbd._cli.robot_file import add_file_arguments, load_file
 from jrbd._errors import ModelError, ModelWarning
@@ -16,16 +15,13 @@ from jrbd.robots import panda
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file_arguments(parser, default="the built-in Panda")
     parser.add_argument("--frame", help="the frame to drag (default: the tool, or the end of the longest limb)")
-    parser.add_argument(
-        "--mesh-path", metavar="FOLDER", type=Path, action="append", help="where to look for meshes; may be repeated"
-    )
     parser.add_argument("--shapes", action="store_true", help="show the collision shapes, in red where they touch")
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8080, help="the first port to try (default: %(default)s)")
 
 
 def run(options: argparse.Namespace) -> None:
-    robot, findings = (panda(), []) if options.file is None else load_file(options, mesh_paths=options.mesh_path)
+    robot, findings = (panda(), []) if options.file is None else load_file(options)
     frame = chosen_frame(robot, options.frame)
     with Viewer(options.host, options.port) as viewer:
         with warnings.catch_warnings(record=True) as caught:
@@ -48,7 +44,9 @@ def run(options: argparse.Namespace) -> None:
 
 def _terrains(options: argparse.Namespace) -> list[Terrain | str]:
     """Each of the file's terrains, or why it cannot be drawn."""
+    if options.file is None or options.file.suffix.lower() in (".json", ".xacro"):
+        return []
     try:
-        return [] if options.file is None else list(load_terrains(options.file, options.mesh_path).values())
+        return list(load_terrains(options.file, options.mesh_path).values())
     except ModelError as error:
         return [str(error)]

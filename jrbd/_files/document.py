@@ -11,7 +11,7 @@ from jrbd._errors import ModelError, check_count
 from jrbd._files.limits import MAX_BYTES, MAX_DEPTH, MAX_ELEMENTS, MAX_MARKS
 
 XACRO = re.compile(r"\$[{(]")
-RUN_XACRO = "is unexpanded xacro. Run `xacro` on the file first."
+RUN_XACRO = "is unexpanded xacro. Only a file whose name ends in `.xacro` is expanded."
 
 # UTF-32 comes first, since its little-endian mark begins with UTF-16's.
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
@@ -52,12 +52,12 @@ def parse_color(text: str, limit: float = 1.0) -> tuple[float, ...] | None:
     return color if len(color) == 4 and all(0 <= x <= limit for x in color) else None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """A file's text, in the encoding that its first bytes or its declaration give, else UTF-8."""
     with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise ModelError(f"The file is larger than the limit of {MAX_BYTES >> 20} MiB.")
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise ModelError(f"The file is larger than the limit of {limit >> 20} MiB.")
     encoding = _encoding(data)
     try:
         # Bytes that do not decode are refused only once comments are gone, since they do no harm there.
@@ -68,7 +68,7 @@ def read_text(path: Path) -> str:
 
 def _encoding(data: bytes) -> str:
     for encoding in _WIDE_ENCODINGS:
-        if data.startswith(tuple(first.encode(encoding) for first in "\ufeff< \t\r\n")):
+        if data.startswith(tuple(first.encode(encoding) for first in "\ufeff<{ \t\r\n")):
             return encoding
     if not data.startswith(codecs.BOM_UTF8):
         for aside in _ASIDES.finditer(data[: 2**16].decode("latin-1")):

@@ -1,6 +1,8 @@
 """How large a description may be: far beyond real robots, and checked before the work that each limit bounds."""
 
 MAX_BYTES = 32 * 2**20
+MAX_JSON_BYTES = 512 * 2**20
+"""A robot from `from_mujoco` holds all of its meshes, and a stack holds many robots."""
 MAX_ELEMENTS = 200_000
 MAX_MARKS = 1_000_000
 """The most attributes in a file, and the most of the characters `<` and `&`."""

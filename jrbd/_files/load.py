@@ -8,12 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jrbd._arrays import check_flag
 from jrbd._building.description import Description
 from jrbd._errors import Error, ModelError
 from jrbd._files.document import Element, cleaned, parse, read_text
+from jrbd._files.json_file import from_json
+from jrbd._files.limits import MAX_BYTES, MAX_JSON_BYTES
 from jrbd._files.mesh_paths import checked_folders, find_mesh
 from jrbd._files.mjcf.compile import Compiled, compile_mjcf, mujoco_module
 from jrbd._files.mjcf.read import read_mjcf
@@ -21,9 +24,11 @@ from jrbd._files.mjcf.source import Source
 from jrbd._files.srdf import with_srdf
 from jrbd._files.surprises import note_surprises
 from jrbd._files.urdf.read import read_urdf
+from jrbd._files.xacro_file import Arguments, expanded, is_xacro
 from jrbd._model.robot import Robot
 from jrbd.spatial._conventions import Convention
 
+_BLANK = "\ufeff \t\r\n"
 _SRDF_TAGS = ("disable_collisions", "end_effector", "group", "group_state", "passive_joint", "virtual_joint")
 
 
@@ -49,11 +54,13 @@ def load(
     mesh_paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     rotors: bool = False,
     srdf: str | os.PathLike[str] | None = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> Robot:
-    """The robot that a URDF or MJCF describes. Meshes need not exist, unless a body's mass comes from one.
+    """The robot in a URDF, an MJCF or a JSON file from `save`. Meshes need not exist, unless mass comes from one.
 
     Args:
-        source: A path, or XML text. The format is told from the content.
+        source: A path, or the text itself. The format is told from the content. A file whose name ends in `.xacro` is
+            expanded first, which evaluates the Python expressions in it: load only those that you trust.
         floating: Whether to give the root link a free joint, named `root_joint`, if it has none.
         convention: The layout of `q` and `v`. By default `"pinocchio"` for URDF and `"mujoco"` for MJCF.
         mimic: If false, `<mimic>` is ignored and followers have coordinates of their own.
@@ -63,12 +70,13 @@ def load(
         mesh_paths: Folders in which to look for meshes, or for the packages that hold them.
         rotors: Whether to read the rotor inertias and gear ratios of Drake's transmissions as armature.
         srdf: The path or the text of an SRDF, whose disabled pairs are dropped and whose states become keyframes.
+        arguments: The values of a xacro file's arguments, by name.
 
     Raises:
         ModelError: The description is malformed or ambiguous. What is only untidy gives one `ModelWarning`.
         OSError: The file cannot be opened.
     """
-    reading = _read_file(source, floating, convention, mimic, lock, actuated, mesh_paths, rotors, srdf)
+    reading = _read_file(source, floating, convention, mimic, lock, actuated, mesh_paths, rotors, srdf, arguments)
     reading.description.all_findings().warn(reading.label)
     return reading.robot
 
@@ -83,27 +91,39 @@ def _read_file(
     mesh_paths: Any,
     rotors: bool,
     srdf: Any,
+    arguments: Any,
 ) -> Reading:
     check_flag("floating", floating)
     check_flag("rotors", rotors)
-    folders, model = checked_folders(mesh_paths), None
-    with opened(source) as (root, path, label):
-        _refuse_other_formats(root)
-        if root.tag == "robot":
-            directory = Path.cwd() if path is None else Path(os.path.realpath(path.parent))
-            find = functools.cache(lambda name: find_mesh(name, directory, folders))
-            builder = read_urdf(root, convention or "pinocchio", mimic, find, rotors)
+    folders, values, model = checked_folders(mesh_paths), Arguments(arguments), None
+    text, path, label = _source_text(source, folders, values)
+    if values and not is_xacro(path):
+        raise Error(f"`arguments` are for a file whose name ends in `.xacro`, and {label} is not one.")
+    directory = Path.cwd() if path is None else Path(os.path.realpath(path.parent))
+    with _naming(label):
+        if _is_json(text, path):
+            robot = from_json(text, directory, folders)
+            description = Description(robot.name, robot.convention, np.asarray(robot.gravity))
+            given = dict(floating=floating, mimic=not mimic, lock=lock, actuated=actuated is not None, rotors=rotors)
+            _refuse_options(given | {"convention": convention not in (None, robot.convention)})
         else:
-            mjcf = Source(root, path, folders)
-            compiled = compile_mjcf(mjcf, floating)
-            builder, floating, model = read_mjcf(compiled, floating), False, compiled.model
-            builder._description.findings.add("an `rgba` that is no colour, ignored", *mjcf.faulty_colors)
-        robot = builder._assemble(floating, convention, mimic, lock, actuated)
-    note_surprises(builder._description, robot)
+            root = parse(cleaned(text))
+            _refuse_other_formats(root)
+            if root.tag == "robot":
+                find = functools.cache(lambda name: find_mesh(name, directory, folders))
+                builder = read_urdf(root, convention or "pinocchio", mimic, find, rotors)
+            else:
+                mjcf = Source(root, path, folders)
+                compiled = compile_mjcf(mjcf, floating)
+                builder, floating, model = read_mjcf(compiled, floating), False, compiled.model
+                builder._description.findings.add("an `rgba` that is no colour, ignored", *mjcf.faulty_colors)
+            robot, description = builder._assemble(floating, convention, mimic, lock, actuated), builder._description
+            note_surprises(description, robot)
     if srdf is not None:
-        with opened(srdf) as (root, _, _):
-            robot = with_srdf(robot, root, lock or (), builder._description.findings)
-    return Reading(robot, builder._description, label, model)
+        with opened(srdf, folders, values) as (root, _, _):
+            robot = with_srdf(robot, root, lock or (), description.findings)
+    description.findings.add("an argument that the xacro never asks for, ignored", *values.unused)
+    return Reading(robot, description, label, model)
 
 
 def from_mujoco(
@@ -160,16 +180,39 @@ def _refuse_other_formats(root: Element) -> None:
         raise ModelError(f"The root element is <{root.tag}>, expected <robot> (URDF) or <mujoco> (MJCF).")
 
 
-@contextlib.contextmanager
-def opened(source: str | os.PathLike[str]) -> Iterator[tuple[Element, Path | None, str]]:
-    """The root element of a path or XML text, its path, and the label that each `ModelError` in the block is given."""
+def _refuse_options(is_given: Mapping[str, Any]) -> None:
+    for option in filter(is_given.get, is_given):
+        raise ModelError(f"`{option}` cannot be used, since a JSON file holds a robot that is already assembled.")
+
+
+def _is_json(text: str, path: Path | None) -> bool:
+    first = text.lstrip(_BLANK)[:1]
+    return first == "{" or (first != "<" and path is not None and path.suffix.lower() == ".json")
+
+
+def _source_text(
+    source: str | os.PathLike[str], folders: Sequence[Path], arguments: Arguments
+) -> tuple[str, Path | None, str]:
+    """The text of a source with any xacro expanded, its path if it has one, and what messages call it."""
     if not isinstance(source, str | os.PathLike):
         raise Error(f"`source` is a {type(source).__name__}, expected a path or XML text.")
-    is_text = isinstance(source, str) and (source.lstrip("\ufeff \t\r\n")[:1] in ("<", "") or "\n" in source)
-    path = None if is_text else Path(os.path.expanduser(source))
-    label = "XML text" if path is None else str(path)
+    if isinstance(source, str) and (source.lstrip(_BLANK)[:1] in ("<", "") or "\n" in source):
+        return source, None, "JSON text" if _is_json(source, None) else "XML text"
+    path = Path(os.path.expanduser(source))
+    with _naming(str(path)):
+        if is_xacro(path):
+            return expanded(path, folders, arguments), path, f"{path}, once expanded"
+        return read_text(path, MAX_JSON_BYTES if path.suffix.lower() == ".json" else MAX_BYTES), path, str(path)
+
+
+@contextlib.contextmanager
+def opened(
+    source: str | os.PathLike[str], folders: Sequence[Path] = (), arguments: Arguments | None = None
+) -> Iterator[tuple[Element, Path | None, str]]:
+    """The root element of a path or XML text, its path, and the label that each `ModelError` in the block is given."""
+    text, path, label = _source_text(source, folders, Arguments(None) if arguments is None else arguments)
     with _naming(label):
-        yield parse(cleaned(str(source) if path is None else read_text(path))), path, label
+        yield parse(cleaned(text)), path, label
 
 
 @contextlib.contextmanager

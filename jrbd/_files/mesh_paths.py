@@ -58,6 +58,15 @@ def find_mesh(name: str, directory: Path, folders: Sequence[Path]) -> str:
     return _first(iter([directory / name])) or in_folders(name, folders) or str(directory / name)
 
 
+def find_package(package: str, directory: Path, folders: Sequence[Path]) -> Path | None:
+    """The folder of a ROS package that a description in `directory` names."""
+    inside = [folder / package for folder in folders]
+    itself = [folder for folder in folders if package in (folder.name, _package_name(folder))]
+    # A package often holds a folder of its own name, for its Python code, so a manifest counts for more than a name.
+    found = list(filter(os.path.isdir, [*inside, *itself, *_package_roots(package, directory)]))
+    return next((folder for folder in found if _package_name(folder) == package), found[0] if found else None)
+
+
 def _first(paths: Iterator[Path]) -> str | None:
     # A real path is the same however the description was reached, so that two loads share their compiled code.
     # The file itself may be a link, whose target's name need not tell the format.

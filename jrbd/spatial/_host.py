@@ -34,3 +34,12 @@ def rpy_rotation(rpy: np.ndarray) -> np.ndarray:
 
 def quaternion_rotation(xyzw: ArrayLike) -> np.ndarray:
     return Rotation.from_quat(unit(xyzw)).as_matrix()
+
+
+def vector_rotation(vector: np.ndarray) -> np.ndarray:
+    """The rotation about a vector, by its length."""
+    return Rotation.from_rotvec(vector).as_matrix()
+
+
+def rotation_quaternion(rotation: np.ndarray) -> np.ndarray:
+    return Rotation.from_matrix(np.array(rotation)).as_quat(canonical=True)

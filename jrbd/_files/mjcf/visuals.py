@@ -12,7 +12,7 @@ from jrbd.spatial._host import quaternion_rotation
 
 # In the order of `mjtGeom`, each with what turns MuJoCo's size into a visual's. A signed distance field has a mesh.
 _SHAPES = ("plane", "hfield", "sphere", "capsule", "ellipsoid", "cylinder", "box", "mesh", "mesh")
-_FACTORS = {
+SIZE_FACTORS = {
     "plane": (2, 2),
     "sphere": 1,
     "capsule": (1, 2),
@@ -80,7 +80,7 @@ def geom_solid(model: Any, g: int, look: Look) -> tuple[dict[str, Any], tuple[fl
     position, rotation = model.geom_pos[g], quaternion_rotation(quaternion) if quaternion.any() else None
     reference, data = None, model.geom_dataid[g]
     if shape != "mesh":
-        options = {"size": model.geom_size[g, : np.size(_FACTORS[shape])] * _FACTORS[shape]}
+        options = {"size": model.geom_size[g, : np.size(SIZE_FACTORS[shape])] * SIZE_FACTORS[shape]}
     elif look.mesh is None:
         options = _compiled_mesh(model, data)
     else:

@@ -99,7 +99,7 @@ def note_xacro(root: Element, description: Description) -> None:
     if not is_whole:
         raise _unexpanded(leftovers[0])
     places = [f"<{element.tag}> on line {element.line}" for element in leftovers]
-    description.findings.add("xacro that is not expanded, ignored (only a file named `*.xacro` is expanded)", *places)
+    description.findings.add("xacro that is not expanded, ignored (only a `.xacro` file is expanded)", *places)
 
 
 def _command(element: Element) -> str:
