@@ -56,7 +56,9 @@ from jrbd._files.save import save
 from jrbd._forces.passive import passive_torque
 from jrbd._geometry.terrain import Terrain, terrain_height
 from jrbd._identification.base import BaseParameters, base_parameters
+from jrbd._identification.excitation import Excitation, exciting_trajectory
 from jrbd._identification.identify import Identification, identify
+from jrbd._identification.identify_log import LogFit, Payload, identify_log
 from jrbd._identification.physical import inertia_from_unconstrained, inertia_to_unconstrained
 from jrbd._ik.differential import DifferentialIK, differential_ik
 from jrbd._ik.solution import InverseKinematics, inverse_kinematics
@@ -151,6 +153,7 @@ __all__ = [
     "Energy",
     "EnergyRegressors",
     "Error",
+    "Excitation",
     "FallbackWarning",
     "Figure",
     "ForwardDynamicsGradient",
@@ -162,9 +165,11 @@ __all__ = [
     "InverseDynamicsHessian",
     "InverseKinematics",
     "Kinematics",
+    "LogFit",
     "ModelError",
     "ModelWarning",
     "Obstacles",
+    "Payload",
     "Plant",
     "PlantForces",
     "Projection",
@@ -205,6 +210,7 @@ __all__ = [
     "end_effector_pose_runtime",
     "energy",
     "energy_regressors",
+    "exciting_trajectory",
     "expand_positions",
     "expand_velocities",
     "export",
@@ -224,6 +230,7 @@ __all__ = [
     "fuse",
     "generalized_gravity",
     "identify",
+    "identify_log",
     "idsva_so",
     "impulse_dynamics",
     "inertia_from_unconstrained",

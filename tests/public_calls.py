@@ -14,7 +14,7 @@ SMALL = """<mujoco><worldbody><body name="base"><freejoint/><geom size=".1" pos=
 FUNCTIONS = [name for name in jrbd.__all__ if inspect.isfunction(getattr(jrbd, name))]
 COMPILERS = ["capture", "export", "fuse"]
 ON_HOST = ["base_parameters", "from_mujoco", "identify", "load", "load_plant", "load_terrain", "stack", "visual_mesh"]
-ON_HOST += ["save", "with_spheres"]
+ON_HOST += ["exciting_trajectory", "identify_log", "save", "with_spheres"]
 ON_DEVICE = [name for name in FUNCTIONS if name not in COMPILERS + ON_HOST]
 
 

@@ -55,6 +55,7 @@ def identification(report):
     assert last < first / 5
     assert report.after("Payload:")[0] == pytest.approx(1.5, rel=0.01)
     np.testing.assert_allclose(*np.reshape(report.after("Friction:"), (2, 7)), atol=0.03)
+    np.testing.assert_allclose(*np.reshape(report.after("Gains:"), (2, 7)), atol=0.03)
     assert max(report.after("identified")) < 0.3 and max(report.after("nominal")) > 5
 
 

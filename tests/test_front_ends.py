@@ -63,10 +63,14 @@ def test_every_function(name):
 
 @pytest.mark.parametrize("name", ON_HOST)
 def test_every_function_of_the_host(name, tmp_path):
+    t = np.arange(400) / 100
+    swing, speed = np.sin(np.outer(t, [3, 5])), np.cos(np.outer(t, [3, 5])) * [3, 5]
     q, v, a = np.random.default_rng(0).normal(size=(3, 20, 2))
     args = {
+        "exciting_trajectory": [jrbd.load(SMALL.replace("<freejoint/>", "")), 1.0, 0.1],
         "from_mujoco": [mujoco.MjModel.from_xml_string(SMALL)],
         "identify": [ROBOT, q, v, a, jn.rnea(ROBOT, q, v, a)],
+        "identify_log": [ROBOT, t, swing, jn.rnea(ROBOT, swing, speed, -swing * [9, 25])],
         "load": [SMALL],
         "load_plant": [SMALL],
         "load_terrain": [FIELD],

@@ -11,11 +11,11 @@ from jaxtyping import ArrayLike, Float
 from jrbd._arrays import as_array, is_traced
 from jrbd._dynamics.equations import inverse_dynamics
 from jrbd._dynamics.regressors import inverse_dynamics_regressor
-from jrbd._errors import DataWarning, Error
+from jrbd._errors import DataWarning, Error, unknown_name
 from jrbd._identification import misfit, qr, solver
 from jrbd._identification.base import BaseParameters, base_parameters, on_host
 from jrbd._identification.log import Chunk, Log
-from jrbd._identification.unknowns import Unknowns
+from jrbd._identification.unknowns import FITTED, Unknowns, several
 from jrbd._model.robot import Robot
 
 _EVIDENCE = 25
@@ -62,9 +62,8 @@ def _compressed(
     counts = np.zeros(robot.nv, int)
     for chunk in chunks:
         errors, root = [_torque_error(robot, chunk, passive) for passive in models], np.sqrt(chunk.weights, order="F")
-        Y = np.asarray(inverse_dynamics_regressor(robot, *chunk.state)) if len(unknowns.bodies) else None
-        slopes = {"armature": chunk.a, "damping": chunk.v, "friction": np.tanh(chunk.v / robot.friction_width)}
-        last = np.stack([*(slopes[name] for name in unknowns.joint_leaves), *errors], -1)
+        Y = np.asarray(inverse_dynamics_regressor(robot, *chunk.state)) if unknowns.has_inertia else None
+        last = np.stack([*unknowns.slopes(chunk.v, chunk.a), *errors], -1)
         counts += np.count_nonzero(root, 0)
         for dof, (columns, _) in enumerate(seen):
             rows = np.empty((len(root), len(factors[dof])), order="F")
@@ -135,6 +134,16 @@ def _residual(fitted: Robot, base: BaseParameters, log: Log, passive: bool) -> n
     return np.sqrt(squares / np.where(measured > 0, measured, np.nan))
 
 
+def _checked_fit(robot: Robot, fit: str | Iterable[str]) -> list[str]:
+    names = several(fit)
+    for name in names:
+        if name not in FITTED:
+            raise Error(unknown_name("leaf to fit", name, FITTED))
+    if not names or not robot.nv:
+        raise Error(f"There is nothing to fit: {'the robot has no joints' if names else '`fit` is empty'}.")
+    return names
+
+
 def checked_prior(prior: float) -> float:
     """Within the range that the solver can weigh. At its ends the prior only breaks ties, or holds everything still."""
     if is_traced(prior) or as_array("prior", prior).ndim or not 0 <= prior < np.inf:
@@ -185,7 +194,7 @@ def identify(
         Error: The shapes do not match, the data excite nothing, or they are too absurd to fit.
     """
     with on_host("identify", robot):
-        trust, unknowns = checked_prior(prior), Unknowns(robot, fit, bodies)
+        trust, unknowns = checked_prior(prior), Unknowns(robot, _checked_fit(robot, fit), bodies)
         models, log = _models(unknowns, passive), Log(robot, q, v, a, tau, weights)
         if log.dropped:
             total = log.dropped + len(log.rows)

@@ -25,10 +25,13 @@ _INSIDE = 1e-6
 _EDGE = 1e-11
 """A matrix this near to singular ends the search, before rounding error can take it out of the cone."""
 _NEWTON_STEPS = 200
-_NO_CONVERGENCE = (
-    "The fit did not converge, as no robot near this one explains the log. "
-    "Check its signs and units, and look for wild samples."
-)
+
+
+def no_convergence() -> Error:
+    return Error(
+        "The fit did not converge, as no robot near this one explains the log. "
+        "Check its signs and units, and look for wild samples."
+    )
 
 
 class Blocks(NamedTuple):
@@ -148,7 +151,7 @@ def _centred(
         duals = [each.dual(step) for each in local]
         if abs(growth).max() < tolerance and all(each.is_central for each in local):
             return x, duals
-    raise Error(_NO_CONVERGENCE)
+    raise no_convergence()
 
 
 def least_strength(A: np.ndarray) -> float:
@@ -162,7 +165,7 @@ def solve(A: np.ndarray, b: np.ndarray, blocks: Sequence[Blocks], strength: floa
         with np.errstate(over="raise", invalid="raise"):
             return _along_central_path(A, b, blocks, strength)
     except (np.linalg.LinAlgError, FloatingPointError):  # Rounding error has taken a matrix out of the cone.
-        raise Error(_NO_CONVERGENCE) from None
+        raise no_convergence() from None
 
 
 def _along_central_path(A: np.ndarray, b: np.ndarray, blocks: Sequence[Blocks], strength: float) -> np.ndarray:
