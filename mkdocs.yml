@@ -15,6 +15,7 @@ nav:
       - constraints.md
       - collision.md
       - inverse-kinematics.md
+      - logs.md
       - identification.md
       - viewer.md
       - front-ends.md

@@ -6,11 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jrbd._cli import convert, demo, export, info, view
+from jrbd._cli import convert, demo, export, identify, info, view
 from jrbd._cli.robot_file import with_xacro_flags
 from jrbd._errors import Error
 
-_COMMANDS = {"convert": convert, "demo": demo, "export": export, "identify": "info": info, "view": view}
+_COMMANDS = {"convert": convert, "demo": demo, "export": export, "identify": identify, "info": info, "view": view}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
