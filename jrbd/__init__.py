@@ -102,6 +102,8 @@ from jrbd._optimal.costs import (
     quadratic_input_cost,
     quadratic_state_cost,
 )
+from jrbd._optimal.ilqr import ilqr
+from jrbd._optimal.iterations import OptimalPlan
 from jrbd._optimal.sampling import SampledPlan, mppi
 from jrbd._simulation.integrators import integrator, integrator_gradient
 from jrbd._simulation.methods import StepGradient
@@ -169,6 +171,7 @@ __all__ = [
     "ModelError",
     "ModelWarning",
     "Obstacles",
+    "OptimalPlan",
     "Payload",
     "Plant",
     "PlantForces",
@@ -232,6 +235,7 @@ __all__ = [
     "identify",
     "identify_log",
     "idsva_so",
+    "ilqr",
     "impulse_dynamics",
     "inertia_from_unconstrained",
     "inertia_to_unconstrained",

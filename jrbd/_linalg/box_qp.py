@@ -10,18 +10,24 @@ from jaxtyping import Array
 from jrbd._linalg.factors import Column, Square, factors, solve
 
 
-def _with_held(H: Square, g: Column, x: Column, is_held: Array) -> Column:
-    """The minimum over the other variables, with these held at their values in `x`."""
+def restricted(H: Square, g: Column, x: Column, is_held: Array) -> tuple[Square, Column]:
+    """The linear system of the minimum over the other variables, with these held at their values in `x`."""
     held = jnp.where(is_held, x, 0)
     reduced = jnp.where(is_held[:, None] | is_held, jnp.eye(len(g), dtype=g.dtype), H)
-    return solve(factors(reduced), jnp.where(is_held, held, -g - H @ held))
+    return reduced, jnp.where(is_held, held, -g - H @ held)
 
 
-def _active_set(H: Square, g: Column, lower: Column, upper: Column) -> Column:
+def _with_held(H: Square, g: Column, x: Column, is_held: Array) -> Column:
+    matrix, right = restricted(H, g, x, is_held)
+    return solve(factors(matrix), right)
+
+
+def active_set(H: Square, g: Column, lower: Column, upper: Column) -> Column:
     """For each variable -1, 0 or 1: at its lower bound, free, or at its upper bound.
 
     The primal method of Nocedal and Wright, *Numerical Optimization*, section 16.5: every iterate is feasible.
     """
+    H, g, lower, upper = jax.lax.stop_gradient((H, g, lower, upper))
     index, noise = jnp.arange(len(g)), 8 * jnp.finfo(g.dtype).eps
 
     def iterate(state: Any) -> Any:
@@ -49,6 +55,6 @@ def minimize_in_box(H: Square, g: Column, lower: Column, upper: Column) -> Colum
     """
     if not len(g):
         return g
-    side = _active_set(*jax.lax.stop_gradient((H, g, lower, upper)))
+    side = active_set(H, g, lower, upper)
     x = _with_held(H, g, jnp.where(side < 0, lower, upper), side != 0)
     return jnp.where(x < lower, lower, jnp.where(x > upper, upper, x))  # Rounding must not cross a bound.

@@ -80,22 +80,29 @@ def unstable_step(arguments: Mapping[str, Any]) -> StabilityWarning | None:
     return instability({**arguments, "robot": arguments["plant"]}) if arguments["step"] is None else None
 
 
-def _vector(call: str, fn: Callable[..., Any] | None, like: Array, *examples: Any, is_state: bool = False) -> Recorded:
+def _vector(call: str, fn: Callable[..., Any] | None, x: Array, u: Array) -> Recorded:
+    """The user's function, checked. `call` is how it is called, such as `"final_residual(x)"`."""
+
     def checked(*args: Any) -> Array:
-        value = np.zeros(0) if fn is None else fn(*args)
+        value = np.zeros(0) if fn is None else fn(*args[: call.count(",") + 1])
         if value is None:
             raise Error(f"`{call}` returns None, expected a vector.")
         value = as_array(call, value)
-        if is_state and value.shape != like.shape:
-            raise Error(f"`{call}` returns shape {value.shape}, expected that of a state, {like.shape}.")
+        if call.startswith("step") and value.shape != x.shape:
+            raise Error(f"`{call}` returns shape {value.shape}, expected that of a state, {x.shape}.")
         if value.ndim != 1:
             advice = "One number `r` is `r[None]`." if value.ndim == 0 else "Join its parts with `jnp.concatenate`."
             raise Error(f"`{call}` returns shape {value.shape}, expected a vector. {advice}")
         if value.dtype == bool:
             raise Error(f"`{call}` returns truth values, expected numbers that say by how much.")
-        return jnp.asarray(value).astype(like.dtype)
+        return jnp.asarray(value).astype(x.dtype)
 
-    return record(checked, *examples)
+    try:
+        return record(checked, x, u, np.int32(0))
+    except Error:
+        raise
+    except (TypeError, ValueError) as error:  # Such as the wrong parameters, or shapes that clash inside it.
+        raise Error(f"`{call}` fails for `x` of shape {x.shape} and `u` of shape {u.shape}: {error}") from error
 
 
 def _scheduled(schedule: Schedule, t: Time) -> Constraints:
@@ -107,16 +114,15 @@ def _scheduled(schedule: Schedule, t: Time) -> Constraints:
 
 def problem_of(arguments: Mapping[str, Any]) -> Problem:
     """From a solver's traced arguments for one problem, by name."""
-    x0, u, t = arguments["x0"], arguments["us"][0], np.int32(0)
+    x, u = arguments["x0"], arguments["us"][0]
     lower, upper, step, schedule = (arguments[name] for name in ("lower", "upper", "step", "schedule"))
+    constraints = functools.partial(_scheduled, schedule) if schedule else lambda _: arguments["constraints"]
     return Problem(
         **{name: arguments[name] for name in ("plant", "x0", "dt", "f_ext", "passive", "method", "substeps")},
         limits=None if lower is None else (jnp.broadcast_to(lower, u.shape), jnp.broadcast_to(upper, u.shape)),
-        residual=_vector("residual(x, u, t)", arguments["residual"], x0, x0, u, t),
-        final_residual=_vector("final_residual(x)", arguments["final_residual"], x0, x0),
-        inequality=_vector("inequality(x, u, t)", arguments["inequality"], x0, x0, u, t),
-        own_step=None if step is None else _vector("step(x, u, t)", step, x0, x0, u, t, is_state=True),
-        constraints=record(
-            functools.partial(_scheduled, schedule) if schedule else lambda _: arguments["constraints"], t
-        ),
+        residual=_vector("residual(x, u, t)", arguments["residual"], x, u),
+        final_residual=_vector("final_residual(x)", arguments["final_residual"], x, u),
+        inequality=_vector("inequality(x, u, t)", arguments["inequality"], x, u),
+        own_step=None if step is None else _vector("step(x, u, t)", step, x, u),
+        constraints=record(constraints, np.int32(0)),
     )

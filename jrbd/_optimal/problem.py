@@ -40,6 +40,7 @@ class Problem(eqx.Module):
     limits: tuple[U, U] | None
     residual: Recorded
     final_residual: Recorded
+    """It takes `u` and `t` as the others do, and reads neither."""
     inequality: Recorded
     own_step: Recorded | None
     constraints: Recorded

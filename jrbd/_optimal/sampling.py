@@ -122,9 +122,9 @@ def _outcome(problem: Problem, penalty: Scalar, us: Inputs, change: Knots) -> _O
 
     zero, shares = jnp.zeros((), us.dtype), _between_knots(len(us), len(change), us.dtype)
     (last, cost, excess), (xs, inputs) = jax.lax.scan(advance, (last, zero, zero), (us, shares, times(len(us))))
-    last_input = problem.clipped(us[-1] + shares[-1] @ change)
-    cost += half_square(problem.final_residual(last.x))
-    excess += jnp.maximum(problem.inequality(last.x, last_input, jnp.int32(len(us))), 0).sum()
+    end = last.x, problem.clipped(us[-1] + shares[-1] @ change), jnp.int32(len(us))
+    cost += half_square(problem.final_residual(*end))
+    excess += jnp.maximum(problem.inequality(*end), 0).sum()
     score = cost + penalty * excess
     score = jnp.where(jnp.isfinite(score) & jnp.isfinite(last.x).all(), score, np.inf)
     return _Outcome(score, SampledPlan(jnp.concatenate([problem.x0[None], xs]), inputs, cost))

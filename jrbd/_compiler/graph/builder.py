@@ -181,7 +181,11 @@ class Graph:
             value = min(max(value, np.iinfo(t).min), np.iinfo(t).max) if value == value else 0
         return self.const(t, value)
 
-    def picks(self, node: int, types: Iterable[str | Table]) -> list[int]:
+    def picks(
+        self, kind: str, type_: str, args: tuple[int, ...], param: Any, types: Iterable[str | Table]
+    ) -> list[int]:
+        """The results, of these types, of a node that has several."""
+        node = self.node(kind, type_, args, param)
         return [self.node("pick", t, (node,), i) for i, t in enumerate(types)]
 
     def data(self, values: np.ndarray) -> int:

@@ -198,7 +198,7 @@ def _dense_product(g: Graph, t: str, a: Handles, b: Handles) -> Handles | None:
     if is_factor[0].sum(0) @ is_factor[1].sum(1) <= max(_ROLLED_PRODUCTS, _ROLLED_DENSITY * math.prod(shape)):
         return None
     args = flat([a[np.ix_(rows, inner)], b[np.ix_(inner, columns)]])
-    picks = g.picks(g.node("matmul", t, tuple(args), shape), [t] * (len(rows) * len(columns)))
+    picks = g.picks("matmul", t, tuple(args), shape, [t] * (len(rows) * len(columns)))
     result = np.zeros((len(a), b.shape[1]), np.int64)
     result[np.ix_(rows, columns)] = handles(picks, (len(rows), len(columns)))
     return result

@@ -1,7 +1,7 @@
 """Builds loops, and with them the tables of arrays that are too long to list."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,7 @@ class Body(Graph):
     def __init__(self, outer: Graph, *, hoists: bool = True) -> None:
         self._hoists, self._fixed = hoists, set()
         """The nodes that are the same at every step."""
+        self._has_picks = False
         super().__init__()
         self.outer = outer
         self._invariants: dict[int, int] = {}
@@ -75,13 +76,26 @@ class Body(Graph):
         self._carry_types: list[str | Table] = []
         self.guard = self.invariant(outer.guard)
 
+    def _moves_out(self, args: tuple[int, ...]) -> bool:
+        return bool(args) and self._hoists and self._fixed.issuperset(nodes_of(args))
+
     def node(self, kind: str, type_: str | Table, args: tuple[int, ...], param: Any = None) -> int:
-        if args and self._hoists and kind not in ("loop", "matmul") and self._fixed.issuperset(nodes_of(args)):
+        if self._moves_out(args):
             return self.invariant(self.outer.node(kind, type_, tuple(map(self._original, args)), param))
         handle = super().node(kind, type_, args, param)
         if kind in ("const", "data") or (kind == "input" and param[0] == INVARIANTS):
             self._fixed.add(node_of(handle))
         return handle
+
+    def picks(
+        self, kind: str, type_: str, args: tuple[int, ...], param: Any, types: Iterable[str | Table]
+    ) -> list[int]:
+        self._has_picks = True
+        if self._moves_out(args):
+            return list(
+                map(self.invariant, self.outer.picks(kind, type_, tuple(map(self._original, args)), param, types))
+            )
+        return super().picks(kind, type_, args, param, types)
 
     @property
     def step(self) -> int:
@@ -89,8 +103,7 @@ class Body(Graph):
 
     def operations(self) -> float:
         """About how many there are so far. A loop or a product counts as more than any number."""
-        kinds = [node[0] for node in self.nodes if node[0] not in LEAVES]
-        return math.inf if "pick" in kinds else len(kinds)
+        return math.inf if self._has_picks else sum(node[0] not in LEAVES for node in self.nodes)
 
     def invariant(self, handle: int) -> int:
         """A value of the outer graph."""
@@ -200,7 +213,7 @@ class Body(Graph):
         stacks = [Table(row.type, math.prod(shape)) for row, shape in zip(rows, shapes)]
         invariants = [outer.nodes[i][1] for i in nodes_of(self._originals)]
         loop = Loop(Function(self.nodes, outputs), length, is_reversed, invariants, self._carry_types, stacks)
-        results = iter(outer.picks(outer.node("loop", "", (*self._originals, *firsts), loop), loop.results))
+        results = iter(outer.picks("loop", "", (*self._originals, *firsts), loop, loop.results))
 
         lasts = []
         for carry, new in zip(self._carries, new_carries):
