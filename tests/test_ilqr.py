@@ -114,7 +114,7 @@ def summary(plan):
 
 def test_derivatives_with_limits_active():
     """In the cost, the robot, the start, the limits and the inequalities, in both modes."""
-    expected = np.stack([slope(lambda h: summary(pushed(NUMBERS + h * unit)), 1e-4) for unit in np.eye(8)], 1)
+    expected = np.stack([slope(lambda h, e=e: summary(pushed(NUMBERS + h * e)), 1e-4) for e in np.eye(8)], 1)
     assert (abs(expected).max(0) > 0.01).all()
     assert_close(jax.jit(jax.jacfwd(lambda numbers: summary(pushed(numbers))))(NUMBERS), expected, 1e-5)
     assert_close(jax.jit(jax.jacrev(lambda numbers: summary(pushed(numbers))))(NUMBERS), expected, 1e-5)

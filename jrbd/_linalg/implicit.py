@@ -11,7 +11,7 @@ Parameters = TypeVar("Parameters")
 Jacobian = TypeVar("Jacobian")
 
 
-def sparse_jvp(f: Callable[[Parameters], tuple[Array, Any]], primals: Parameters, tangents: Any) -> tuple[Array, Any]:
+def sparse_jvp(f: Callable[[Parameters], tuple[Any, Any]], primals: Parameters, tangents: Any) -> tuple[Any, Any]:
     """The tangent of the first result of `f`, and its second result. Symbolic zeros are not differentiated in."""
     leaves, structure = jax.tree.flatten(primals)
     changes = {i: t for i, t in enumerate(structure.flatten_up_to(tangents)) if not isinstance(t, SymbolicZero)}

@@ -1,5 +1,6 @@
 """The iterative linear-quadratic regulator."""
 
+import functools
 from typing import Any
 
 import jax
@@ -119,5 +120,5 @@ def _ilqr(
         raise Error(f"`xs` has {len(xs)} rows, expected {len(us) + 1}: one more than `us`.")
     problem = problem_of(locals())
     given = jax.lax.stop_gradient((problem, _settings(tolerance, max_violation, penalty), us, xs))
-    found = call_fused("ilqr", lambda *given: solve(*given, iterations), given, plant.backend)
+    found = call_fused("ilqr", functools.partial(solve, iterations), given, plant.backend)
     return with_derivatives(problem, *found)

@@ -53,7 +53,7 @@ class _State(NamedTuple):
     """Of the inequalities, when the multipliers last changed."""
     last_change: Scalar
     damping: Scalar
-    count: Int[Array, ""]
+    iteration: Int[Array, ""]
     is_converged: Flag
     is_hopeless: Flag
 
@@ -109,7 +109,7 @@ def _iterate(problem: Problem, settings: Settings, gaps: Gaps, widest_gap: Scala
         last_error=jnp.where(is_due, assessment.error, state.last_error),
         last_change=jnp.where(is_due, np.inf, change),
         damping=damping,
-        count=state.count + 1,
+        iteration=state.iteration + 1,
         is_converged=is_settled & is_feasible & (state.damping == 0),
         is_hopeless=(damping > _MOST_DAMPING) | (stiffest * jnp.finfo(size.dtype).eps > settings.penalty),
     )
@@ -120,7 +120,7 @@ def _finite(x: Array, otherwise: Array | float) -> Array:
 
 
 def solve(
-    problem: Problem, settings: Settings, us: Inputs, xs: States | None, iterations: int
+    iterations: int, problem: Problem, settings: Settings, us: Inputs, xs: States | None
 ) -> tuple[OptimalPlan, Multipliers]:
     plan, gaps = first_plan(problem, us, xs)
     zero = jnp.zeros_like(plan.cost)
@@ -134,7 +134,7 @@ def solve(
     gains = jnp.zeros(us.size * problem.ndx, us.dtype)
     first = _State(plan, gains, multipliers, zero, zero + np.inf, zero, jnp.int32(0), jnp.array(False), ~is_valid)
     last = jax.lax.while_loop(
-        lambda state: ~state.is_converged & ~state.is_hopeless & (state.count < iterations),
+        lambda state: ~state.is_converged & ~state.is_hopeless & (state.iteration < iterations),
         lambda state: _iterate(problem, settings, gaps, widest_gap, state),
         first,
     )
@@ -142,4 +142,4 @@ def solve(
     violation = jnp.maximum(assessed(last.multipliers, plan.gs).violation, plan.openness * widest_gap)
     # Only a first guess can hold what is not finite.
     xs, us = _finite(plan.xs, problem.x0), _finite(plan.us, _finite(problem.clipped(zero), 0))
-    return OptimalPlan(xs, us, gains, plan.cost, violation, last.count, last.is_converged), last.multipliers
+    return OptimalPlan(xs, us, gains, plan.cost, violation, last.iteration, last.is_converged), last.multipliers

@@ -17,6 +17,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
+from jrbd._arrays import usual_promotion
 from jrbd._compiler.fuse import call_fused
 from jrbd._linalg.implicit import as_root, sparse_jvp
 from jrbd._model.configuration import Scalar
@@ -52,6 +53,7 @@ class _Place(NamedTuple):
     following: X | None
 
 
+@usual_promotion()
 def _kernel(problem: Problem, fn: Any, *args: Any) -> Any:
     return call_fused("ilqr", fn, (problem, *args), problem.plant.backend)
 
@@ -168,7 +170,8 @@ _least_cost.defjvp(_least_cost_tangent, symbolic_zeros=True)
 
 
 def _gains(problem: Problem, anchor: _Anchor, xs: States, us: Inputs) -> Array:
-    sweep, _ = _sweep(*_only_if(anchor.is_sound, (problem, xs, us)), anchor.multipliers)
+    problem, xs, us = _only_if(anchor.is_sound, (problem, xs, us))
+    sweep, _ = _sweep(problem, xs, us, anchor.multipliers)
     return jnp.where(anchor.is_sound, sweep.laws.K, 0)
 
 
@@ -186,12 +189,13 @@ def with_derivatives(problem: Problem, plan: OptimalPlan, multipliers: Multiplie
     return plan
 
 
+@usual_promotion()
 def _tangent(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[OptimalPlan, OptimalPlan]:
     problem, plan, multipliers = jax.lax.stop_gradient(primals)
     anchor = _kernel(problem, _anchor, plan.xs, plan.us, plan.cost, multipliers)
-    changes, _ = sparse_jvp(lambda problem: (_following(problem, anchor), None), primals[0], tangents[0])
-    none = np.zeros((), jax.dtypes.float0)
-    return with_derivatives(*primals), OptimalPlan(*changes, jnp.zeros_like(plan.violation), none, none)
+    (xs, us, gains, cost), _ = sparse_jvp(lambda problem: (_following(problem, anchor), None), primals[0], tangents[0])
+    none: Any = np.zeros((), jax.dtypes.float0)
+    return with_derivatives(*primals), OptimalPlan(xs, us, gains, cost, jnp.zeros_like(plan.violation), none, none)
 
 
 with_derivatives.defjvp(_tangent, symbolic_zeros=True)
