@@ -10,6 +10,14 @@ import numpy as np
 import pytest
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("[!_]*.py"))
+# Runs a script as Python would, but with a viewer that does not wait for Ctrl+C.
+WITHOUT_WAITING = """
+import os, runpy, sys, jrbd
+jrbd.Viewer.wait = lambda self: None
+del sys.argv[0]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 class Report:
@@ -64,6 +72,12 @@ def learned_model(report):
     assert identified < nominal / 2 and learned < 0.8 * identified
 
 
+def learned_policy(report):
+    assert report.after("the balls start")[0] > 100
+    median, worst = report.after("the balls end")
+    assert median < 5 and worst < 20
+
+
 def motion_planning(report):
     assert report.after("Straight:")[0] == 0 and report.after("Planned:")[:2] == [4, 4]
 
@@ -78,11 +92,24 @@ def mpc_sampling(report):
     assert degrees < 10 and metres < 0.3
 
 
+def mpc_trot(report):
+    assert report.after("Asked for 0.5 m/s")[0] == pytest.approx(0.5, abs=0.06)
+    diagonally, side_by_side = report.after("feet's heights:")
+    assert diagonally > 0.8 and side_by_side < -0.3
+    assert report.after("The trunk stays")[0] > 0.22 and report.after("Control rate")[0] > 0
+
+
 def pick_and_place(report):
     assert report.after("limit is active in")[0] > 0
     np.testing.assert_allclose(report.after("Gradient"), report.after("Finite differences"), rtol=1e-4)
     first, _, _, last, _, _ = report.after("Loss")
     assert last < 0.9 * first
+
+
+def pushed_box(report):
+    assert report.after("Mass (kg):")[0] == pytest.approx(0.8, rel=0.02)
+    assert report.after("Friction:")[0] == pytest.approx(0.35, rel=0.02)
+    assert report.after("RMS misfit:")[0] < 0.6
 
 
 def sharded_rollouts(report):
@@ -104,9 +131,12 @@ def test_example(example, tmp_path):
     assert example.stem in globals(), "Each example needs a function of its name here, that checks its report."
     plot = tmp_path / "plot.png"
     command = [sys.executable, example, "--quick", "--plot", plot]
+    if has_view := '"--view"' in example.read_text(encoding="utf-8"):
+        command = [sys.executable, "-c", WITHOUT_WAITING, *command[1:], "--view"]
     environment = os.environ | {"MPLBACKEND": "Agg"}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     print(result.stdout)
     globals()[example.stem](Report(result.stdout))
     assert plot.read_bytes().startswith(b"\x89PNG")
+    assert ("Playing at http://127.0.0.1:" in result.stdout) == has_view
