@@ -6,11 +6,13 @@ import mujoco
 import numpy as np
 import pytest
 from checks import assert_close
-from scenes import compiled, data_at, heap, mechanism, mujoco_steps, quiet_plant, random_states
+from random_scenes import random_scene
+from scenes import compiled, data_at, heap, mechanism, mujoco_steps, quiet_plant, random_states, state_of
 
 import jrbd
 
 SCENES = Path(__file__).resolve().parents[2] / "shared/robots/scenes"
+BEHAVE = Path(__file__).parent / "inputs/behave"
 EXACT = {
     *(("plane", kind) for kind in ("sphere", "capsule", "box", "cylinder", "ellipsoid")),
     *(("sphere", kind) for kind in ("sphere", "capsule", "box", "cylinder")),
@@ -62,6 +64,36 @@ def test_contacts(kinds, fixed, options):
     assert len(set().union(*(each for each in found if each <= EXACT))) == 6
     xs, us = xs[is_exact], us[is_exact]
     assert_close(jrbd.plant_step(quiet_plant(model), xs, us, 0.002), mujoco_steps(model, xs, us), 1e-7)
+
+
+@pytest.mark.parametrize("seed", [11, 16])
+def test_random_scenes(seed):
+    model = compiled(random_scene(seed))
+    xs, us = random_states(model, 200, spread=0.15)
+    is_exact = np.array([touching_kinds(model, data) <= EXACT for data in forward(model, xs, us)])
+    assert is_exact.sum() > 100
+    xs, us = xs[is_exact], us[is_exact]
+    assert_close(jrbd.plant_step(quiet_plant(model), xs, us, model.opt.timestep), mujoco_steps(model, xs, us), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "u"),
+    [
+        ("coupled_fingers", [0.03, 0.01], []),
+        ("dry_friction", [0], []),
+        ("one_sided_motor", [0], [-1.5]),
+        ("position_servo", [0], [0.5]),
+        ("quadrotor", [0, 0, 1, 1, 0, 0, 0], [2, 3, 6, -1]),
+        ("tendon_gripper", [0, 0, 0], [-7, 0.1]),
+    ],
+)
+def test_files_that_a_robot_alone_gets_wrong(name, start, u):
+    path = BEHAVE / f"{name}.xml"
+    model, plant = compiled(path.read_text()), jrbd.load_plant(path)
+    data = data_at(model, plant.state(start), u)
+    mujoco.mj_step(model, data, 300)
+    xs = jrbd.rollout(plant, plant.state(start), np.tile(u, (300, 1)), plant.timestep)
+    assert_close(xs[-1], state_of(data), 1e-7)
 
 
 LISTED = """<mujoco><option cone="elliptic"/><worldbody><geom name="floor" type="plane" size="1 1 1"/>

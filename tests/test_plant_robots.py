@@ -76,7 +76,7 @@ def test_a_stack_is_a_batch(arm):
 
 
 def test_more_contacts_than_slots_are_reported():
-    balls = jrbd.Obstacles("sphere", np.full((20, 1), 0.05), [[0.6, 0.01 * i, -0.08] for i in range(20)])
+    balls = jrbd.Obstacles("sphere", np.full((40, 1), 0.05), [[0.6, 0.01 * i, -0.08] for i in range(40)])
     plant = jrbd.Plant(jrbd.load(ARM), obstacles=balls, max_contacts=3)
     converged = jrbd.plant_forces(plant, [[-0.3, 0], [-0.045, 0], [0, 0]], np.zeros(1)).converged
     assert converged.tolist() == [True, True, False]

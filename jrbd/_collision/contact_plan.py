@@ -1,7 +1,8 @@
 """Which shapes of a plant can touch, and how their contacts are laid out in a kernel. All of it is static.
 
-A few pairs with the world have rows of their own. The others share a *pool*: at each step, those that touch are given
-its slots. So a kernel's size does not grow with the number of pairs, nor a solver's work with those that are apart.
+A few pairs with the world are written out. A few dozen more have rows of their own, in loops that skip those that are
+apart. The others share a *pool*: at each step, those that touch are given its slots. So a kernel's size does not grow
+with the number of pairs, nor a solver's work with those that are apart.
 """
 
 import dataclasses
@@ -30,8 +31,10 @@ POINTS = {kinds: collider.points for kinds, collider in SOLID_COLLIDERS.items()}
 POINTS |= {("terrain", kind): count for kind, count in TERRAIN_POINTS.items()}
 """The pairs of kinds that make contact, and at how many points."""
 
-_OWN_POINTS = 16
-"""How many points may have rows of their own. Those are quicker while they touch, and slower while they do not."""
+# Each layout is quicker than the next while its pairs touch, but slower while they do not, and takes more code.
+_WRITTEN_POINTS = 16
+_LOOPED_PAIRS = 32
+_LOOPS = 4
 
 
 class Part(NamedTuple):
@@ -75,6 +78,7 @@ class Group:
     """Of each pair."""
     slots: int | None
     """None if each pair has rows of its own."""
+    is_written_out: bool = False
 
     @functools.cached_property
     def distinct_kinds(self) -> tuple[Kinds, ...]:
@@ -119,19 +123,19 @@ def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[G
     def layout(pair: Pair) -> tuple[int, Kinds, int]:
         return POINTS[kinds(pair)], kinds(pair), -pair.condim
 
-    def group(members: list[Pair], slots: int | None) -> Group:
-        return Group(tuple(members), tuple(map(kinds, members)), tuple(map(segments, members)), slots)
+    def group(members: list[Pair], slots: int | None = None, is_written_out: bool = False) -> Group:
+        return Group(tuple(members), tuple(map(kinds, members)), tuple(map(segments, members)), slots, is_written_out)
 
     pairs = sorted(pairs, key=layout)
-    groups, with_world, room = [], [], _OWN_POINTS
+    written, looped, with_world = [], [], []
     for (points, pair_kinds, _), alike in itertools.groupby((p for p in pairs if WORLD in segments(p)), layout):
         members = list(alike)
-        # Finding the points of these takes much code, which a pool holds only once.
-        is_costly = len(members) > 1 and pair_kinds[0] != "plane" and points > 1
-        if points * len(members) <= room and not is_costly:
-            groups.append(group(members, None))
-            room -= points * len(members)
+        is_short = points == 1 or (pair_kinds[0] == "plane" and pair_kinds[1] != "mesh")
+        if is_short and points * len(members) + sum(g.points * len(g.pairs) for g in written) <= _WRITTEN_POINTS:
+            written.append(group(members, is_written_out=True))
+        elif len(looped) < _LOOPS and len(members) + sum(len(g.pairs) for g in looped) <= _LOOPED_PAIRS:
+            looped.append(group(members))
         else:
             with_world += members
     pools = with_world, [pair for pair in pairs if WORLD not in segments(pair)]
-    return (*groups, *(group(members, min(slots, len(members))) for members in pools if members))
+    return (*written, *looped, *(group(members, min(slots, len(members))) for members in pools if members))

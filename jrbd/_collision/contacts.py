@@ -46,6 +46,22 @@ def looked_up(column: Sequence[float], index: Index, dtype: np.dtype) -> Array:
     return jnp.asarray(values[0]) if (values == values[0]).all() else jnp.asarray(values)[index]
 
 
+class Encounter(NamedTuple):
+    """Two parts, looked up: all that their points of contact depend on."""
+
+    kind: Index
+    """Among the distinct kinds of their group."""
+    first: Solid
+    second: Solid
+    hull: Float[Array, "vertices 3"] | None
+    radius: Scalar
+    """These two are the second's."""
+    margin: Scalar
+
+    def solids(self, kinds: Kinds) -> tuple[Solid, Solid]:
+        return self.first, self.second._replace(size=self.hull) if kinds[1] == "mesh" else self.second
+
+
 class Scenery(NamedTuple):
     """Every part of a plan, in the world's axes and about the posture's origin."""
 
@@ -55,38 +71,42 @@ class Scenery(NamedTuple):
     radii: Float[Array, "parts"]
     ground: Ground | None
 
-    def solid(self, kind: str, index: Index) -> Solid:
-        position, rotation, size = (x[index] for x in self.solids)
-        if kind == "mesh":
+    def encounter(self, kinds: Sequence[Kinds], kind: Index, pair: Pair) -> Encounter:
+        """Of a pair that is of the `kind`-th of these kinds."""
+        first, second = (Solid(*(x[index] for x in self.solids)) for index in (pair.first, pair.second))
+        hull = None
+        if any(second_kind == "mesh" for _, second_kind in kinds):
             rows, hulls = _hull_table(self.plan.parts)
-            size = jnp.asarray(hulls.astype(size.dtype))[jnp.asarray(rows)[index]]
-        return Solid(position, rotation, size)
+            hull = jnp.asarray(hulls.astype(self.radii.dtype))[jnp.asarray(rows)[pair.second]]
+        return Encounter(kind, first, second, hull, self.radii[pair.second], pair.margin)
 
-    def _manifold(self, kinds: Kinds, pair: Pair) -> Manifold:
-        first, second = self.solid(kinds[0], pair.first), self.solid(kinds[1], pair.second)
+    def _manifold(self, kinds: Kinds, met: Encounter) -> Manifold:
         if kinds[0] != "terrain":
-            return SOLID_COLLIDERS[kinds].manifold(first, second, pair.margin)
+            return SOLID_COLLIDERS[kinds].manifold(*met.solids(kinds), met.margin)
         assert self.ground is not None
         window = dict(self.plan.windows)[kinds[1]]
-        return terrain_manifold(self.ground, window, kinds[1], second, self.radii[pair.second], pair.margin)
+        return terrain_manifold(self.ground, window, kinds[1], met.second, met.radius, met.margin)
 
-    def manifold(self, group: Group, index: Index) -> Manifold:
+    def manifold(self, group: Group, met: Encounter) -> Manifold:
         """The points of one of a group's pairs."""
-        dtype = self.radii.dtype
-        pair = pair_at(group, index, dtype)
-        cases = [lambda kinds=kinds: self._manifold(kinds, pair).padded(group.points) for kinds in group.distinct_kinds]
-        return jax.lax.switch(looked_up(list(map(group.distinct_kinds.index, group.kinds)), index, dtype), cases)
+        cases = [lambda kinds=kinds: self._manifold(kinds, met).padded(group.points) for kinds in group.distinct_kinds]
+        return jax.lax.switch(met.kind, cases)
 
     def _distance(self, kinds: Kinds, pair: Pair) -> Scalar:
+        met = self.encounter([kinds], jnp.int32(0), pair)
         if kinds[0] == "terrain":
-            return self._manifold(kinds, pair).distances[0]
-        first, second = self.solid(kinds[0], pair.first), self.solid(kinds[1], pair.second)
+            return self._manifold(kinds, met).distances[0]
+        first, second = met.solids(kinds)
         if kinds == ("box", "box"):
             return box_gap(first, second)
         return separation(kinds[0], first, kinds[1], second).distance
 
-    def _is_near(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
-        """Whether the balls around the two touch."""
+    def may_touch(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
+        """A quick test, which is exact for cheap kinds. For the others, whether the balls around the two touch."""
+        if kinds[0] == "terrain":
+            return jnp.array(True)
+        if _is_cheap(kinds):
+            return self._distance(kinds, pair) < pair.margin
         offset = self.solids.position[pair.second] - self.solids.position[pair.first]
         reach = self.radii[pair.first] + self.radii[pair.second] + pair.margin
         if kinds[0] == "plane":
@@ -94,12 +114,10 @@ class Scenery(NamedTuple):
         return offset @ offset < reach * reach
 
     def _touches(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
-        def exactly() -> Bool[Array, ""]:
-            return self._distance(kinds, pair) < pair.margin
-
-        if _is_cheap(kinds) or kinds[0] == "terrain":
-            return exactly()
-        return jax.lax.cond(self._is_near(kinds, pair), exactly, lambda: jnp.array(False))
+        may = self.may_touch(kinds, pair)
+        if _is_cheap(kinds):
+            return may
+        return jax.lax.cond(may, lambda: self._distance(kinds, pair) < pair.margin, lambda: jnp.array(False))
 
     def touching(self, group: Group) -> tuple[Int[Array, " slots"], Index]:
         """The pairs of a pool that touch, and how many do. If that exceeds the slots, the last ones have them."""
@@ -120,9 +138,8 @@ class Scenery(NamedTuple):
             indices = np.flatnonzero([each == kinds for each in group.kinds]).astype(np.int32)
             pairs = jax.vmap(lambda index: pair_at(group, index, self.radii.dtype))(indices)
             unroll = _is_cheap(kinds) and len(indices) <= _UNROLLED_PAIRS
-            found = jax.lax.scan(functools.partial(visit, kinds), found, (jnp.asarray(indices), pairs), unroll=unroll)[
-                0
-            ]
+            rows = jnp.asarray(indices), pairs
+            found, _ = jax.lax.scan(functools.partial(visit, kinds), found, rows, unroll=unroll)
         return found
 
 

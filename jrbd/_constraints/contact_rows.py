@@ -1,5 +1,6 @@
 """The rows of contacts. Each point's are along and about the axes of its frame: the first `condim` of those six."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -7,12 +8,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jrbd._collision.contact_plan import Group, Pair
-from jrbd._collision.contacts import Index, Scenery, looked_up, pair_at
+from jrbd._collision.contacts import Encounter, Index, Scenery, looked_up, pair_at
 from jrbd._constraints.penalties import Cone, Derivatives, Pyramid
-from jrbd._constraints.softness import response
+from jrbd._constraints.softness import Softness, response
 from jrbd._kinematics.motion import PerSegment
 from jrbd._model.configuration import Scalar
 from jrbd.spatial._algebra import Force, Inertia, Motion, symmetric
@@ -92,60 +93,96 @@ def _signs(group: Group, segments: Int[Array, "2"], dtype: np.dtype) -> Float[Ar
     return signs[1] - signs[0]  # pyright: ignore[reportReturnType]
 
 
+def _zeros_like_result(f: Callable[..., T], *stacked: Any) -> T:
+    """Of `f` of one row of each argument."""
+    row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), stacked)
+    return jax.tree.map(jnp.zeros_like, jax.eval_shape(f, *row))
+
+
+def _map_where(is_needed: Bool[Array, " n"], f: Callable[..., T], *stacked: Any) -> T:
+    """A loop of `f` over rows, which gives zeros for those that are not needed."""
+    zero = _zeros_like_result(f, *stacked)
+    return jax.lax.map(lambda row: jax.lax.cond(row[0], f, lambda *_: zero, *row[1]), (is_needed, stacked))
+
+
+def _lean(f: Callable[..., T]) -> Callable[..., T]:
+    """`f`, computed again in reverse mode. Otherwise a skipped branch would store zeros for all its inner values."""
+    return jax.jit(jax.checkpoint(f))  # pyright: ignore[reportPrivateImportUsage]
+
+
 class ContactRows(eqx.Module):
-    """A group's contacts: one for each of its pairs, or of its slots."""
+    """A group's contacts: one for each of its pairs, or of its slots.
+
+    Its methods take a function of one contact and of its bodies' relative motion in each of `motions`. That must be
+    zero for a contact that does not touch.
+    """
 
     group: Group = eqx.field(static=True)
     contacts: Contact
     count: Index
-    """How many pairs touch. In a pool, they come first."""
+    """How many pairs touch."""
+    touches: Bool[Array, " contacts"]
+    """In a pool, those that do come first."""
     is_differentiated: bool = eqx.field(static=True, default=True)
     """If not, a pool is walked only as far as its last contact, by a loop that has no reverse mode."""
 
     def signs(self, contact: Contact) -> Float[Array, "moving_segments"]:
         return _signs(self.group, contact.segments, contact.targets.dtype)
 
-    def relative(self, contact: Contact, motions: PerSegment) -> Motion:
-        return self.signs(contact) @ motions[self.group.moving_segments]
+    def _each(self, f: Callable[..., T], *stacked: Any) -> T:
+        """`f` of each contact and its row of each array."""
+        if self.group.is_written_out:
+            return jax.vmap(f)(self.contacts, *stacked)
+        return _map_where(self.touches, _lean(f), self.contacts, *stacked)
 
-    def total(self, f: Callable[[Contact], T]) -> T:
-        """The sum of `f` over the contacts. It must be zero for one that does not touch."""
+    def _of_pairs(self, f: Callable[..., T], *motions: PerSegment) -> T:
+        first, second = np.array(self.group.segments, np.int32).T
+        return self._each(f, *(motion[second] - motion[first] for motion in motions))
+
+    def _if_any(self, f: Callable[[], T]) -> T:
         f = jax.jit(f)  # So that it is traced once.
-        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self.contacts)
-        zero = jax.tree.map(jnp.zeros_like, f.eval_shape(one))
+        return jax.lax.cond(self.count > 0, f, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(f)))
 
-        def plus(total: T, contact: Contact) -> T:
-            return jax.tree.map(jnp.add, total, f(contact))
+    def _in_slot(self, f: Callable[..., T], *motions: PerSegment) -> Callable[[Contact], T]:
+        moving = [motion[self.group.moving_segments] for motion in motions]
+        return lambda contact: f(contact, *(self.signs(contact) @ motion for motion in moving))
 
-        def of_all() -> T:
-            if self.group.slots is None:
-                return jax.tree.map(lambda x: x.sum(0), jax.vmap(f)(self.contacts))
-            return jax.lax.scan(if_filled, zero, (jnp.arange(self.group.slots, dtype=np.int32), self.contacts))[0]
+    def total(self, f: Callable[..., Array], *motions: PerSegment) -> Array:
+        """The sum of `f` over the contacts."""
+        if self.group.slots is None:
+            return self._if_any(lambda: self._of_pairs(f, *motions).sum(0))
+        term = _lean(self._in_slot(f, *motions))
+        zero = _zeros_like_result(term, self.contacts)
 
-        def if_filled(total: T, slot: tuple[Index, Contact]) -> tuple[T, None]:
-            return jax.lax.cond(slot[0] < self.count, plus, lambda total, _: total, total, slot[1]), None
+        def plus_if_filled(total: Array, slot: tuple[Array, Contact]) -> tuple[Array, None]:
+            return total + jax.lax.cond(slot[0], term, lambda _: zero, slot[1]), None
 
-        def plus_slot(slot: Index, total: T) -> T:
-            return plus(total, jax.tree.map(lambda x: x[slot], self.contacts))
+        def plus_slot(slot: Index, total: Array) -> Array:
+            return total + term(jax.tree.map(lambda x: x[slot], self.contacts))
 
-        if self.group.slots is not None and not self.is_differentiated:
-            return jax.lax.fori_loop(np.int32(0), jnp.minimum(self.count, self.group.slots), plus_slot, zero)
-        return jax.lax.cond(self.count > 0, of_all, lambda: zero)
+        if self.is_differentiated:
+            return self._if_any(lambda: jax.lax.scan(plus_if_filled, zero, (self.touches, self.contacts))[0])
+        return jax.lax.fori_loop(np.int32(0), jnp.minimum(self.count, self.group.slots), plus_slot, zero)
+
+    def on_segments(
+        self, f: Callable[[Contact, Motion], Array], motions: PerSegment, weigh: Callable[[Array], Array] = jnp.asarray
+    ) -> Float[Array, "moving_segments n"]:
+        """The sum of `f` over each segment's contacts, weighed by a function of the segment's sign in each."""
+        if self.group.slots is not None:
+            return self.total(lambda contact, x: jnp.outer(weigh(self.signs(contact)), f(contact, x)), motions)
+        signs = jax.vmap(lambda x: _signs(self.group, x, motions.dtype))(np.array(self.group.segments, np.int32))
+        return self._if_any(lambda: weigh(signs).T @ self._of_pairs(f, motions))
 
     def line(self, accelerations: PerSegment, steps: PerSegment) -> Callable[[Scalar], Derivatives]:
         """The derivatives of the cost at `accelerations + t · steps`, as a function of `t`."""
-
-        def rays(contact: Contact) -> Array:
-            return contact.rays(self.relative(contact, accelerations), self.relative(contact, steps))
-
         if self.group.slots is not None:
-            return lambda t: self.total(lambda contact: contact.along(rays(contact), t))
-        kept = jax.vmap(rays)(self.contacts)
-        return lambda t: jax.vmap(Contact.along, (0, 0, None))(self.contacts, kept, t).sum(0)
+            return lambda t: self.total(lambda c, a, step: c.along(c.rays(a, step), t), accelerations, steps)
+        rays = self._if_any(lambda: self._of_pairs(Contact.rays, accelerations, steps))
+        return lambda t: self._if_any(lambda: self._each(lambda contact, own: contact.along(own, t), rays).sum(0))
 
     @property
     def overflows(self) -> Array:
-        return self.count > (self.group.slots or len(self.group.pairs))
+        return self.count > len(self.touches)
 
 
 def _mixed(law: ContactLaw, materials: Materials, pair: Pair) -> tuple[Array, Array]:
@@ -177,42 +214,63 @@ def _penalty(law: ContactLaw, weight: Scalar, friction: Array, condim: Array, ro
     return Pyramid(jnp.tile(weights, 2), used)
 
 
+class _Meeting(NamedTuple):
+    """One pair, looked up: all that its contact depends on."""
+
+    pair: Pair
+    segments: Int[Array, "2"]
+    encounter: Encounter
+    velocity: Motion
+    """Of the second part's body, less the first's."""
+    friction: Float[Array, "5"]
+    softness: Softness
+    mobility: Scalar
+    shortest: Scalar
+
+
+def _contact(group: Group, law: ContactLaw, scenery: Scenery, meeting: _Meeting) -> Contact:
+    pair, softness, manifold = meeting.pair, meeting.softness, scenery.manifold(group, meeting.encounter)
+    own_reference = jnp.stack([pair.friction_time, pair.friction_ratio])
+    rubbing = jnp.where(law.is_elliptic & (own_reference != 0).any(), softness.at[:2].set(own_reference), softness)
+
+    def point(distance: Scalar, position: Array, frame: Array) -> tuple[Array, Cone | Pyramid]:
+        touches = distance < pair.margin
+        violation = jnp.where(touches, distance - pair.margin, 0)
+        stiffness, damping, weight = response(softness, pair.power, violation, meeting.mobility, meeting.shortest)
+        sideways = response(rubbing, pair.power, violation, meeting.mobility, meeting.shortest).damping
+        speeds = _rows(position, frame, group.condim) @ meeting.velocity
+        target = jnp.append(-damping * speeds[0] - stiffness * violation, -sideways * speeds[1:])
+        return target, _penalty(law, jnp.where(touches, weight, 0), meeting.friction, pair.condim, group.condim)
+
+    parts = jnp.stack([pair.first, pair.second])
+    return Contact(parts, meeting.segments, manifold.positions, manifold.frames, *jax.vmap(point)(*manifold))
+
+
 def contact_rows(
     group: Group, law: ContactLaw, materials: Materials, scenery: Scenery, velocities: PerSegment, shortest: Scalar
 ) -> ContactRows:
-    dtype = velocities.dtype
+    dtype, kinds = velocities.dtype, group.distinct_kinds
 
-    @jax.jit
-    def contact(index: Index) -> Contact:
-        pair, manifold = pair_at(group, index, dtype), scenery.manifold(group, index)
+    def meeting(index: Index) -> _Meeting:
+        pair = pair_at(group, index, dtype)
         segments = jnp.stack([looked_up(column, index, dtype) for column in zip(*group.segments)])
+        encounter = scenery.encounter(kinds, looked_up(list(map(kinds.index, group.kinds)), index, dtype), pair)
         velocity = _signs(group, segments, dtype) @ velocities[group.moving_segments]
-        friction, softness = _mixed(law, materials, pair)
         mobility = materials.mobility[pair.first] + materials.mobility[pair.second]
-        own_reference = jnp.stack([pair.friction_time, pair.friction_ratio])
-        rubbing = jnp.where(law.is_elliptic & (own_reference != 0).any(), softness.at[:2].set(own_reference), softness)
+        return _Meeting(pair, segments, encounter, velocity, *_mixed(law, materials, pair), mobility, shortest)
 
-        def point(distance: Scalar, position: Array, frame: Array) -> tuple[Array, Cone | Pyramid]:
-            touches = distance < pair.margin
-            violation = jnp.where(touches, distance - pair.margin, 0)
-            stiffness, damping, weight = response(softness, pair.power, violation, mobility, shortest)
-            sideways = response(rubbing, pair.power, violation, mobility, shortest).damping
-            speeds = _rows(position, frame, group.condim) @ velocity
-            target = jnp.append(-damping * speeds[0] - stiffness * violation, -sideways * speeds[1:])
-            return target, _penalty(law, jnp.where(touches, weight, 0), friction, pair.condim, group.condim)
+    contact = functools.partial(_contact, group, law, scenery)
+    # To compute it again, reverse mode would have to keep a copy of the terrain for each pair.
+    looped = jax.jit(contact) if any(first == "terrain" for first, _ in kinds) else _lean(contact)
+    if group.slots is not None:
+        indices, count = scenery.touching(group)
+        is_filled = np.arange(group.slots, dtype=np.int32) < count
+        return ContactRows(group, _map_where(is_filled, lambda i: looped(meeting(i)), indices), count, is_filled)
 
-        parts = jnp.stack([pair.first, pair.second])
-        return Contact(parts, segments, manifold.positions, manifold.frames, *jax.vmap(point)(*manifold))
-
-    if group.slots is None:
-        contacts = jax.vmap(contact)(np.arange(len(group.pairs), dtype=np.int32))
-        weights = contacts.penalties.weight.reshape(len(group.pairs), -1)
-        return ContactRows(group, contacts, (weights > 0).any(1).sum(dtype=np.int32))
-
-    indices, count = scenery.touching(group)
-    empty = jax.tree.map(jnp.zeros_like, contact.eval_shape(indices[0]))
-
-    def in_slot(slot: tuple[Index, Index]) -> Contact:
-        return jax.lax.cond(slot[0] < count, contact, lambda _: empty, slot[1])
-
-    return ContactRows(group, jax.lax.map(in_slot, (np.arange(group.slots, dtype=np.int32), indices)), count)
+    meetings = jax.vmap(meeting)(np.arange(len(group.pairs), dtype=np.int32))
+    if group.is_written_out:
+        contacts = jax.vmap(contact)(meetings)
+    else:
+        contacts = _map_where(jax.vmap(functools.partial(scenery.may_touch, kinds[0]))(meetings.pair), looped, meetings)
+    touches = (contacts.penalties.weight.reshape(len(group.pairs), -1) > 0).any(1)
+    return ContactRows(group, contacts, touches.sum(dtype=np.int32), touches)

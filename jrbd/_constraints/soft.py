@@ -21,7 +21,7 @@ from jrbd._kinematics.motion import Axes, PerSegment, joint_torques, segment_mot
 from jrbd._linalg.factors import Square, factors, solve
 from jrbd._model.configuration import Scalar, V, folded
 from jrbd._model.robot import Robot
-from jrbd.spatial._algebra import symmetric
+from jrbd.spatial._algebra import Motion, symmetric
 
 _LOWER = tuple(np.array(np.tril_indices(6), np.int32))
 _PACKED = np.zeros((6, 6), np.int32)
@@ -54,26 +54,19 @@ class SoftConstraints(NamedTuple):
         motions = self._motions(a)
         slopes = jnp.zeros_like(motions)
         for rows in self.contact_rows:
-
-            def on_segments(contact: Contact, rows: ContactRows = rows) -> Array:
-                return jnp.outer(rows.signs(contact), contact.slope(rows.relative(contact, motions)))
-
-            slopes = slopes.at[rows.group.moving_segments].add(rows.total(on_segments))
+            slopes = slopes.at[rows.group.moving_segments].add(rows.on_segments(Contact.slope, motions))
         own = sum(rows.penalty.slope(rows.excess(a)) @ rows.J for rows in self.joint_rows)
         return -joint_torques(self.robot, self.axes, slopes) - own
 
     def part_forces(self, a: V, count: int) -> Float[Array, "parts 3"]:
         """The force of all its contacts on each of `count` parts."""
         motions, parts = self._motions(a), np.arange(count, dtype=np.int32)
-        forces = jnp.zeros((count, 3), a.dtype)
-        for rows in self.contact_rows:
 
-            def on_parts(contact: Contact, rows: ContactRows = rows) -> Array:
-                first, second = ((parts == part).astype(a.dtype) for part in contact.parts)
-                return jnp.outer(first - second, contact.slope(rows.relative(contact, motions))[:3])
+        def on_parts(contact: Contact, motion: Motion) -> Array:
+            first, second = ((parts == part).astype(a.dtype) for part in contact.parts)
+            return jnp.outer(first - second, contact.slope(motion)[:3])
 
-            forces += rows.total(on_parts)
-        return forces
+        return sum((rows.total(on_parts, motions) for rows in self.contact_rows), jnp.zeros((count, 3), a.dtype))
 
     def line(self, a: V, step: V) -> Callable[[Scalar], Derivatives]:
         """The first two derivatives of the cost at `a + t · step`, as a function of `t`."""
@@ -94,11 +87,8 @@ class SoftConstraints(NamedTuple):
         motions = self._motions(a)
         inertias = jnp.zeros((len(motions), 21), a.dtype)
         for rows in (rows for rows in self.contact_rows if rows.group.is_with_world):
-
-            def on_segments(contact: Contact, rows: ContactRows = rows) -> Array:
-                return jnp.outer(abs(rows.signs(contact)), contact.curvature(rows.relative(contact, motions))[_LOWER])
-
-            inertias = inertias.at[rows.group.moving_segments].add(rows.total(on_segments))
+            own = rows.on_segments(lambda contact, motion: contact.curvature(motion)[_LOWER], motions, abs)
+            inertias = inertias.at[rows.group.moving_segments].add(own)
         forces = jax.vmap(jnp.dot)(subtree_sums(self.robot, inertias)[:, _PACKED], self.axes)
         hessian = self._in_joints(products(np.tril(self.robot._tree.follows), [forces], [self.axes]))
         return symmetric(hessian + sum((r.J.T * r.penalty.diagonal(r.excess(a))) @ r.J for r in self.joint_rows))
@@ -109,13 +99,13 @@ class SoftConstraints(NamedTuple):
         between = np.array([moved_by[first] ^ moved_by[second] for first, second in set(rows.group.segments)])
         i, j = np.array(np.nonzero(np.tril(between.T @ between)), np.int32)
 
-        def entries(contact: Contact) -> Array:
+        def entries(contact: Contact, motion: Motion) -> Array:
             signs = rows.signs(contact) @ moved_by[rows.group.moving_segments].astype(a.dtype)
             axes = signs[:, None] * self.axes
-            forces = axes @ contact.curvature(rows.relative(contact, motions))
+            forces = axes @ contact.curvature(motion)
             return (forces[i] * axes[j]).sum(1)
 
-        return self._in_joints(jnp.zeros((len(self.axes),) * 2, a.dtype).at[i, j].set(rows.total(entries)))
+        return self._in_joints(jnp.zeros((len(self.axes),) * 2, a.dtype).at[i, j].set(rows.total(entries, motions)))
 
     @jax.jit
     def newton_solve(self, mass: Square, a: V, residual: V) -> V:
