@@ -1,4 +1,4 @@
-"""Measures the GPU kernels, and prints a Markdown table: their speed on a GPU, or their registers without one."""
+"""Measures the GPU kernels, and prints a Markdown table: their speed on a GPU, or how they compile without one."""
 
 import argparse
 
@@ -21,7 +21,8 @@ def main() -> None:
     )
     parser.add_argument("--function", choices=FUNCTIONS, help="measure these only", **several)
     parser.add_argument("--dtype", choices=("float32", "float64"), default="float32")
-    parser.add_argument("--batch", type=int, help="for speed (default: from 16 to a million)", **several)
+    parser.add_argument("--batch", type=int, help="(default for speed: from 16 to a million)", **several)
+    parser.add_argument("--minutes", type=float, default=8, help="for speed: start nothing after so long (default: 8)")
     parser.add_argument("--peer", choices=("XLA", "frax", "MJX"), help="for speed: compare with these only", **several)
     options = parser.parse_args()
     if options.batch and min(options.batch) < 1:

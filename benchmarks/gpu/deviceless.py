@@ -1,12 +1,11 @@
 """Compiles for an NVIDIA GPU that is not there. It needs JAX's CUDA plugin and CUDA's assembler, but no driver."""
 
-import contextlib
 import importlib.metadata
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -66,21 +65,19 @@ def placed(arguments: Any, sharding: Any = None) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), types)
 
 
-@contextlib.contextmanager
-def _reports() -> Iterator[list[Kernel]]:
-    """Fills a list from the assembler's reports, which Mosaic prints from C++."""
-    kernels: list[Kernel] = []
+def _printed(action: Callable[[], Any], flag: str) -> tuple[Any, str]:
+    """What `action` returns, and what Mosaic prints meanwhile, from C++, if asked by `flag`."""
     sys.stdout.flush()
-    with tempfile.TemporaryFile("w+") as file, mock.patch.dict(os.environ, MOSAIC_GPU_DUMP_PTXAS="1"):
+    with tempfile.TemporaryFile("w+") as file, mock.patch.dict(os.environ, {flag: "1"}):
         original = os.dup(1)
         os.dup2(file.fileno(), 1)
         try:
-            yield kernels
+            result = action()
         finally:
             os.dup2(original, 1)
             os.close(original)
         file.seek(0)
-        kernels += [Kernel(name, *map(int, rest)) for name, *rest in _REPORT.findall(file.read())]
+        return result, file.read()
 
 
 def _processor_seconds() -> float:
@@ -88,11 +85,20 @@ def _processor_seconds() -> float:
     return sum(os.times()[:4])
 
 
+def _lowered(function: Callable[..., Any], *arguments: Any) -> Any:
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+
+
 def compiled(function: Callable[..., Any], *arguments: Any) -> Compilation:
     """Takes a function of `placed` arguments through XLA's whole pipeline."""
     start = _processor_seconds()
-    lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+    lowered = _lowered(function, *arguments)
     middle = _processor_seconds()
-    with _reports() as kernels:
-        text = lowered.compile().as_text()
-    return Compilation(kernels, text, middle - start, _processor_seconds() - middle)
+    executable, report = _printed(lowered.compile, "MOSAIC_GPU_DUMP_PTXAS")
+    kernels = [Kernel(name, *map(int, rest)) for name, *rest in _REPORT.findall(report)]
+    return Compilation(kernels, executable.as_text(), middle - start, _processor_seconds() - middle)
+
+
+def ptx(function: Callable[..., Any], *arguments: Any) -> str:
+    """That of the function's kernel. Mosaic prints it only the first time that a process compiles it."""
+    return _printed(_lowered(function, *arguments).compile, "MOSAIC_GPU_DUMP_PTX")[1]

@@ -131,6 +131,10 @@ def _warn_once(place: str, obstacle: str) -> None:
     warnings.warn(f"jrbd runs on plain XLA on this {place}: {obstacle}.", FallbackWarning, 2)
 
 
+def _lower_on_cpu(site: unstable.Site, **params: Any) -> Any:
+    return _lower_kernel(run_on_cpu, site, **params)
+
+
 def _lower_on_gpu(site: unstable.Site, *, program: Program, **params: Any) -> Any:
     if program.backend != "xla":
         obstacle = mosaic.obstacle()
@@ -152,5 +156,5 @@ unstable.define(
     jvp=_jvp,
     transpose=_transpose,
     narrow=_narrow,
-    lowerings={"cpu": functools.partial(_lower_kernel, run_on_cpu), "cuda": _lower_on_gpu, None: _lower_on_xla},
+    lowerings={"cpu": _lower_on_cpu, "cuda": _lower_on_gpu, None: _lower_on_xla},
 )

@@ -22,6 +22,7 @@ Jaxpr = Any
 Literal = core.Literal
 Primitive = core.Primitive
 as_function = core.jaxpr_as_fun
+mlir_ir = mlir.ir
 is_undefined = ad.is_undefined_primal
 
 
@@ -178,17 +179,6 @@ def narrowed(array: Any, axes: Sequence[int], ndim: int) -> Any:
 def mosaic_capability() -> tuple[int, int]:
     """The compute capability that Mosaic GPU will compile for."""
     return importlib.import_module("jax.experimental.mosaic.gpu.utils")._infer_arch()
-
-
-def mosaic_gather(memory: Any, rows: Any, is_signed: bool | None) -> Any:
-    """Inside Mosaic's lowering: `memory[rows[i]]` for each thread `i`, or `memory[rows[i], i]` if it has two axes."""
-    arith, memref = (importlib.import_module(f"jaxlib.mlir.dialects.{name}") for name in ("arith", "memref"))
-    kind = mlir.ir.MemRefType(memory.type)
-
-    def load(row: Any, thread: Sequence[Any]) -> Any:
-        return memref.load(memory, [arith.index_cast(mlir.ir.IndexType.get(), row), *thread][: kind.rank])
-
-    return rows.foreach(load, create_array=True, is_signed=is_signed)
 
 
 class Site:

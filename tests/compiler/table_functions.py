@@ -114,6 +114,12 @@ def table_gradients(x, A, i):
     ]
 
 
+def joined_tables(x, A, i):
+    """As a rollout's result is: a first row, and then a loop's."""
+    rows = _long(x, A)
+    return [jnp.concatenate([x, rows.ravel()]), jnp.concatenate([rows.ravel(), A[i], rows.ravel(), -x])]
+
+
 def product_with_zeros(x, A, i):
     """A NaN or an infinity reaches only the rows whose entry for it is not a constant zero."""
     left = jnp.tril(jnp.cos(jnp.outer(jnp.tile(x, 6), jnp.arange(1, 25, dtype=x.dtype))), 4)
@@ -123,5 +129,8 @@ def product_with_zeros(x, A, i):
 
 TABLE_FUNCTIONS = {
     f.__name__: f
-    for f in (look_ups, long_arithmetic, updates, carried_tables, nested_scans, skipped_sides, table_gradients)
+    for f in (
+        *(look_ups, long_arithmetic, updates, carried_tables, nested_scans),
+        *(skipped_sides, table_gradients, joined_tables),
+    )
 }

@@ -73,6 +73,11 @@ def tables_in_the_kernel(x, y, i):
     return carries, zs, zs[i], flags[i], constants[i, 3 * i], jnp.linspace(y, 1, 7)[i], costly
 
 
+def joined_tables(x, y, i):
+    _, (zs, _, _) = _stacks(y, i, jnp.tanh)
+    return jnp.concatenate([y[None], zs, jnp.stack([-y, y * y]), zs])
+
+
 def scatter(x, y, i):
     return jnp.zeros(20, y.dtype).at[jnp.stack([i, 2 * i, i])].add(jnp.stack([y, y * y, 1 + y])) * y
 
@@ -94,7 +99,7 @@ NODES = {
     f.__name__: f
     for f in (
         *(arithmetic, elementary, logic_and_integers, loops_in_the_kernel, tables_in_the_kernel),
-        *(scatter, loops_around_kernels, product),
+        *(joined_tables, scatter, loops_around_kernels, product),
     )
 }
 """Between them, these have every kind of node."""
@@ -135,7 +140,10 @@ def states(robot, dtype, count=PROBLEMS):
     return tuple(np.asarray(x, dtype) for x in (q, *random.normal(size=(2, count, robot.nv))))
 
 
-DYNAMICS = FUNCTIONS | {"grad in the robot": jax.grad(lambda *arguments: jrbd.forward_dynamics(*arguments).sum())}
+DYNAMICS = FUNCTIONS | {
+    "grad in the robot": jax.grad(lambda *arguments: jrbd.forward_dynamics(*arguments).sum()),
+    "grad of a rollout": jax.grad(lambda *arguments: FUNCTIONS["rollout"](*arguments).sum(), (0, 1, 2, 3)),
+}
 """Functions of a robot and a batch of states."""
 
 

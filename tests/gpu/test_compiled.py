@@ -8,7 +8,7 @@ import pytest
 from gpu_cases import BATCHES, CONSTRAINED, DYNAMICS, NODES, W, X, each, numbers, robot_named, smooth, states
 
 import jrbd
-from benchmarks.gpu import deviceless
+from benchmarks.gpu import deviceless, traffic
 from benchmarks.gpu.functions import FUNCTIONS
 from jrbd._compiler.gpu import mosaic
 
@@ -61,11 +61,20 @@ def test_rigid_constraints_lower(name):
 
 @needs_plugin
 @pytest.mark.parametrize("name", ["inverse_dynamics", "forward_dynamics"])
-def test_an_arm_compiles_without_spills(name):
+def test_an_arm_compiles_to_128_registers_without_spills(name):
     robot = robot_named("iiwa14")
     with jax.enable_x64(False):
         (kernel,) = cubins(DYNAMICS[name], robot, *states(robot, np.float32))
-    assert (kernel.spill_stores, kernel.spill_loads) == (0, 0)
+    assert kernel.registers <= 128 and (kernel.spill_stores, kernel.spill_loads) == (0, 0)
+
+
+@needs_plugin
+@pytest.mark.parametrize("name", ["crba", "forward_dynamics_gradient", "rollout"])
+def test_a_ragged_batch_is_one_launch_that_moves_no_more_than_it_must(name):
+    robot, function = robot_named("two links"), FUNCTIONS[name].function
+    arrays = jax.eval_shape(FUNCTIONS[name].arrays, robot, *states(robot, np.float64, 10_001))
+    launches, moved = traffic.measured(deviceless.compiled(function, *deviceless.placed((robot, *arrays))).text)
+    assert launches == 1 and moved < 1.01 * traffic.ideal_bytes(arrays, jax.eval_shape(function, robot, *arrays))
 
 
 @needs_plugin

@@ -148,6 +148,8 @@ class Block:
         elif kind == "pack":
             self.homes[i] = self._stage(args, [t.type] * t.size).slots[0]
             self._is_sealed = True  # A segment makes its copies last, so it could not load from this table.
+        elif kind == "join":
+            self.homes[i] = self._join(t, args)
         elif kind == "scatter_add":
             self.homes[i] = self.scratch.table(t, self.lanes)
             count = self.nodes[node_of(args[0])][1].size
@@ -206,6 +208,14 @@ class Block:
         copy = self.scratch.table(table, self.lanes)
         self.steps.append(Move(table, self.homes[node_of(handle)], copy))
         return copy
+
+    def _join(self, whole: Table, parts: Sequence[int]) -> Place:
+        place = rest = self.scratch.table(whole, self.lanes)
+        for i in nodes_of(parts):
+            part = self.nodes[i][1]
+            self.steps.append(Move(part, self.homes[i], rest))
+            rest = rest.entry(part.type, part.size)
+        return place
 
     def _stage(self, values: Sequence[int], types: Sequence[str], lasts: bool = True) -> Region:
         region = self.scratch.region(types, self.lanes)

@@ -5,24 +5,24 @@ range goes to the C library, as does every lane of the other functions, so no la
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 from jrbd._compiler.cpu.ir import SCALARS, Code, Module, literal, suffix, vector
 from jrbd._compiler.cpu.plan import Math
-from jrbd._compiler.graph.nodes import F32, I32, I64, SIZES
+from jrbd._compiler.graph.nodes import F32, SIZES
+from jrbd._compiler.series import Lanes, Results, sincos
 
-_HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
 _LOG_TWO = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
 
 
-class _Lanes:
-    """Arithmetic on `count` numbers of one float type. A Python number stands for a constant."""
+class _Lanes(Lanes):
+    """`count` numbers in a vector."""
 
     def __init__(self, code: Code, t: str, count: int) -> None:
-        self.code, self.t, self.is_single, self.count = code, t, t == F32, count
-        self.integer, self.bits, self.mantissa = (I32, 32, 23) if self.is_single else (I64, 64, 52)
+        super().__init__(t)
+        self.code, self.count = code, count
         self.floats, self.integers = vector(SCALARS[t], self.count), vector(SCALARS[self.integer], self.count)
         self.mask = vector("i1", self.count)
 
@@ -52,41 +52,6 @@ class _Lanes:
     def from_bits(self, bits: str) -> str:
         return self.code.op(f"bitcast {self.integers} {bits} to {self.floats}")
 
-    def series(self, x: str, coefficients: Sequence[float]) -> str:
-        total: Any = coefficients[-1]
-        for coefficient in reversed(coefficients[:-1]):
-            total = self.fma(total, x, coefficient)
-        return total
-
-    def reduce(self, x: str, period: Fraction, parts: int) -> tuple[str, str]:
-        """`x` less the nearest multiple `k` of `period`, and an integer whose low bits are those of `k`."""
-        shift = 1.5 * 2**self.mantissa
-        shifted = self.fma(x, float(1 / period), shift)
-        k, short = self.op("fsub", shifted, shift), 15 if self.is_single else 33
-        # Each part but the last is short enough for its product with k to be exact.
-        for i in range(parts):
-            scale = Fraction(2) ** (short - math.frexp(period)[1])
-            part = period if i == parts - 1 else round(period * scale) / scale
-            x, period = self.fma(k, -float(part), x), period - part
-        return x, self.to_bits(shifted)
-
-
-Results = tuple[list[str], str]
-"""The values, and the lanes in which they are right."""
-
-
-def _sincos(v: _Lanes, x: str) -> Results:
-    r, quadrant = v.reduce(x, _HALF_PI, 3)
-    square, terms = v.op("fmul", r, r), 5 if v.is_single else 8
-    odd = v.series(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)])
-    sine = v.fma(v.op("fmul", r, square), odd, r)
-    cosine = v.series(square, [(-1) ** n / math.factorial(2 * n) for n in range(terms + 1)])
-    is_odd, results = v.bitwise("icmp ne", v.bitwise("and", quadrant, 1), 0), []
-    for turn, pair in enumerate([(cosine, sine), (sine, cosine)]):
-        sign = v.bitwise("shl", v.bitwise("and", v.bitwise("add", quadrant, turn), 2), v.bits - 2)
-        results.append(v.from_bits(v.bitwise("xor", v.to_bits(v.select(is_odd, *pair)), sign)))
-    return results, v.op("fcmp olt", v.call("fabs", x), 500 if v.is_single else 1e6)
-
 
 def _exponential(v: _Lanes, x: str) -> tuple[str, str]:
     """`s` and `p` such that exp(x) is `s (1 + p)`, where `s` is a power of two."""
@@ -98,14 +63,14 @@ def _exponential(v: _Lanes, x: str) -> tuple[str, str]:
 
 def _exp(v: _Lanes, x: str) -> Results:
     scale, p = _exponential(v, x)
-    return [v.fma(scale, p, scale)], v.op("fcmp olt", v.call("fabs", x), 70 if v.is_single else 660)
+    return Results([v.fma(scale, p, scale)], v.op("fcmp olt", v.call("fabs", x), 70 if v.is_single else 660))
 
 
 def _tanh(v: _Lanes, x: str) -> Results:
     size = v.call("fabs", x)
     scale, p = _exponential(v, v.op("fmul", v.select(v.op("fcmp olt", size, 20), size, 20), 2))
     growth = v.fma(scale, p, v.op("fsub", scale, 1))
-    return [v.call("copysign", v.op("fdiv", growth, v.op("fadd", growth, 2)), x)], v.op("fcmp ord", x, x)
+    return Results([v.call("copysign", v.op("fdiv", growth, v.op("fadd", growth, 2)), x)], v.op("fcmp ord", x, x))
 
 
 def _atan2(v: _Lanes, y: str, x: str) -> Results:
@@ -120,10 +85,10 @@ def _atan2(v: _Lanes, y: str, x: str) -> Results:
     angle = v.select(is_steep, v.op("fsub", math.pi / 2, angle), angle)
     angle = v.select(v.op("fcmp olt", x, 0), v.op("fsub", math.pi, angle), angle)
     is_ordinary = v.code.op(f"and {v.mask} {v.op('fcmp ogt', total, 1e-25)}, {v.op('fcmp olt', total, 1e30)}")
-    return [v.call("copysign", angle, y)], is_ordinary
+    return Results([v.call("copysign", angle, y)], is_ordinary)
 
 
-_SERIES: dict[str, Callable[..., Results]] = {"sincos": _sincos, "exp": _exp, "tanh": _tanh, "atan2": _atan2}
+_SERIES: dict[str, Callable[..., Results]] = {"sincos": sincos, "exp": _exp, "tanh": _tanh, "atan2": _atan2}
 
 
 def write(code: Code, step: Math) -> None:

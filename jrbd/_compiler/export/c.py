@@ -135,6 +135,13 @@ class C(Language):
     def copy(self, name: str, source: str, kind: Table) -> list[str]:
         return self._each(kind.size, f"{name}[i] = {self.entry(kind.type, source, Term('i')).text}")
 
+    def join(self, name: str, kind: Table, parts: Sequence[tuple[str, Table]]) -> list[str]:
+        lines, start = self.declare(name, kind), 0
+        for part, (t, size) in parts:
+            lines += self._each(size, f"{name}[{start} + i] = {self.entry(t, part, Term('i')).text}")
+            start += size
+        return lines
+
     def begin_stack(self, name: str, kind: Table) -> list[str]:
         return self.declare(name, kind)
 

@@ -143,6 +143,10 @@ class Language(abc.ABC):
     def copy(self, name: str, source: str, kind: Table) -> list[str]: ...
 
     @abc.abstractmethod
+    def join(self, name: str, kind: Table, parts: Sequence[tuple[str, Table]]) -> list[str]:
+        """Declares a table that is these, one after another."""
+
+    @abc.abstractmethod
     def begin_stack(self, name: str, kind: Table) -> list[str]:
         """Declares a table that a loop fills row by row."""
 

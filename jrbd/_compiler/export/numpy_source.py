@@ -58,7 +58,8 @@ class NumPy(Python):
         """,
         "rows_joined": """
             def rows_joined(rows):
-                return np.concatenate(np.broadcast_arrays(*rows), -1)
+                shape = np.broadcast_shapes(*{row.shape[:-1] for row in rows})
+                return np.concatenate([np.broadcast_to(row, shape + row.shape[-1:]) for row in rows], -1)
         """,
         "scatter_add": """
             def scatter_add(size, places, terms):

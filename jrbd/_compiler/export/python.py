@@ -107,6 +107,9 @@ class Python(Language):
     def copy(self, name: str, source: str, kind: Table) -> list[str]:
         return [f"{name} = {source}"]
 
+    def join(self, name: str, kind: Table, parts: Sequence[tuple[str, Table]]) -> list[str]:
+        return listed(f"{name} = rows_joined([", [part for part, _ in parts], "])")
+
     def begin_stack(self, name: str, kind: Table) -> list[str]:
         return [f"{name} = []"]
 

@@ -59,7 +59,8 @@ class Torch(Python):
         """,
         "rows_joined": """
             def rows_joined(rows):
-                return torch.cat(torch.broadcast_tensors(*rows), -1)
+                shape = torch.broadcast_shapes(*[row.shape[:-1] for row in rows])
+                return torch.cat([row.expand(*shape, -1) for row in rows], -1)
         """,
         "scatter_add": """
             def scatter_add(size, places, terms):

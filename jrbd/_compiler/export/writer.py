@@ -160,7 +160,7 @@ class _Scope:
             kind, t, args, param = node
             if kind == "input":
                 self.values[i] = _Value(self.operand(t, *param))
-            elif kind in ("data", "pack", "scatter_add"):
+            elif kind in ("data", "pack", "join", "scatter_add"):
                 self.values[i] = _Value(Term(self._new_table(node)))
             elif kind in ("matmul", "loop"):
                 results = self._product(t, args, param) if kind == "matmul" else self._loop(args, param)
@@ -199,6 +199,10 @@ class _Scope:
         name = f"table{next(self.writer.numbers)}"
         if kind == "pack":
             return self._listed(name, table.type, args)
+        if kind == "join":
+            parts = list(zip(map(self.table, args), argument_types(self.nodes, node)))
+            self.writer.lines += self.language.join(name, table, parts)
+            return name
         places, terms = args
         count = self.nodes[node_of(places)][1].size
         self.writer.lines += self.language.scatter_add(name, table, self.table(places), self.table(terms), count)

@@ -9,23 +9,17 @@ import jax.numpy as jnp
 
 from jrbd._compiler.batch import common_batch
 from jrbd._compiler.gpu.memory import Home, Slab, stored
-from jrbd._compiler.gpu.mosaic import whole_blocks
 from jrbd._compiler.gpu.stages import Output, run_graph
 from jrbd._compiler.program import Program
 
-# Up to this many bytes for each problem, a block's rows fit the first-level cache, and threads read them in place.
-_NARROW_OPERAND = 256
-
 
 def _slab(x: Any, batch: tuple[int, ...]) -> Slab:
+    """Threads read their own rows in place. The lines that one row brings into the cache serve its next values."""
     rank, problems = len(batch), math.prod(batch)
     x, size = x.astype(stored(str(x.dtype))), math.prod(x.shape[rank:])
     if math.prod(x.shape[:rank]) == 1 or not size:
         return Slab(x.reshape(size), "shared")
-    rows = jnp.broadcast_to(x, batch + x.shape[rank:]).reshape(problems, size)
-    if spare := whole_blocks(problems) - problems:  # Spare threads repeat the last problem, on which any loop ends.
-        rows = jnp.concatenate([rows, jnp.broadcast_to(rows[-1], (spare, size))])
-    return Slab(rows, "by problem") if size * x.dtype.itemsize <= _NARROW_OPERAND else Slab(rows.T, "by value")
+    return Slab(jnp.broadcast_to(x, batch + x.shape[rank:]).reshape(problems, size), "by problem")
 
 
 def run_on_gpu(*xs: Any, program: Program, rank: int, summed: Sequence[bool]) -> list[Any]:
@@ -35,7 +29,8 @@ def run_on_gpu(*xs: Any, program: Program, rank: int, summed: Sequence[bool]) ->
     if not problems:
         return [jnp.zeros(shape, out.dtype) for shape, out in zip(shapes, program.outs)]
     name, operands = re.sub(r"\W+", "_", f"jrbd {program}", flags=re.ASCII), [_slab(x, batch) for x in xs]
-    outputs = [Output(str(out.dtype), is_summed) for out, is_summed in zip(program.outs, summed)]
-    slabs = run_graph(name, program.scalarized(), lambda k, element: Home(operands[k], element or 0), outputs, problems)
-    rows = [slab.array if slab.layout == "shared" else slab.by_value().T[:problems] for slab in slabs]
-    return [x.reshape(shape).astype(out.dtype) for x, shape, out in zip(rows, shapes, program.outs)]
+    outputs = [Output(str(out.dtype), "summed" if flag else "by problem") for out, flag in zip(program.outs, summed)]
+    arrays = run_graph(
+        name, program.scalarized(), lambda k, element: Home(operands[k], element or 0), outputs, problems
+    )
+    return [x.reshape(shape).astype(out.dtype) for x, shape, out in zip(arrays, shapes, program.outs)]

@@ -10,7 +10,10 @@ import numpy as np
 from jrbd._compiler.graph.nodes import BOOL, I32, Data, Node, constant_value, is_negated, node_of
 
 Layout = Literal["by value", "by problem", "shared"]
-"""The shape is (values, problems), (problems, values) or (values,). The first is the one that threads read in step."""
+"""The shape is (values, problems), (problems, values) or (values,). The first is the one that threads read in step.
+
+An array of the first kind may have spare columns.
+"""
 
 
 @dataclasses.dataclass(eq=False)
@@ -24,11 +27,11 @@ class Slab:
     def of(cls, data: Data) -> "Slab":
         return cls(jnp.asarray(data.values, stored(str(data.values.dtype))), "shared")
 
-    def by_value(self) -> Any:
+    def by_value(self, problems: int) -> Any:
         """The array with a row for each value, and one column or one for each problem."""
         if self.layout == "shared":
             return self.array[:, None]
-        return self.array.T if self.layout == "by problem" else self.array
+        return self.array.T if self.layout == "by problem" else self.array[:, :problems]
 
     def homes(self) -> list["Home"]:
         return [Home(self, position) for position in range(self.array.shape[self.layout == "by problem"])]
@@ -42,7 +45,7 @@ class Home(NamedTuple):
 
     def table(self, size: int, width: int) -> Any:
         """As an array of shape (size, width)."""
-        return jnp.broadcast_to(self.slab.by_value()[self.position : self.position + size], (size, width))
+        return jnp.broadcast_to(self.slab.by_value(width)[self.position : self.position + size], (size, width))
 
 
 def stored(t: str) -> str:
@@ -65,7 +68,7 @@ def collect(nodes: Sequence[Node], homes: Mapping[int, Home], t: str, handles: S
         sources[slab][k], signs[k] = position, is_negated(handle)
     result = constants[:, None]
     for slab, positions in sources.items():
-        rows = slab.by_value()
+        rows = slab.by_value(width)
         if len(rows) != len(positions) or not np.array_equal(positions, np.arange(len(rows))):
             rows = rows.at[positions.clip(0)].get(mode="promise_in_bounds")
         result = rows if positions.min() >= 0 else jnp.where(positions[:, None] >= 0, rows, result)

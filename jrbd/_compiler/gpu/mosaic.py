@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -75,30 +75,125 @@ def count(length: int, step: Callable[[Any, Any], Any], first: Any = None) -> An
     return lax.while_loop(lambda state: lax.lt(state[0], np.int32(length)), advance, (np.int32(0), first))[1]
 
 
-def gathered(ref: Any, rows: Any) -> Any:
-    """For each thread, its own row of `ref`: of its own column if there are two axes. Pallas has no such operation."""
-    pallas = _pallas()
+def _dialect(name: str) -> Any:
+    return importlib.import_module(f"jaxlib.mlir.dialects.{name}")
+
+
+def _mosaic() -> Any:
+    return importlib.import_module("jax.experimental.mosaic.gpu")
+
+
+def _in_mosaic(f: Callable[..., list[Any]], dtypes: Sequence[Any], ref: Any, *xs: Any) -> list[Any]:
+    """Code for one thread in Mosaic's own terms, for what Pallas cannot say.
+
+    `f` takes `ref`, unless that is None, and the thread's number from each of `xs`. It gives one for each of `dtypes`.
+    """
+    pallas, refs = _pallas(), [] if ref is None else [ref]
     layout = pallas.Layout.WG_STRIDED((BLOCK,), vec_size=1)
-    result = pallas.ShapeDtypeStruct((BLOCK,), ref.dtype, layout=layout)
-    is_signed = None if ref.dtype.kind == "f" else True
+    results = [pallas.ShapeDtypeStruct((BLOCK,), np.dtype(dtype), layout=layout) for dtype in dtypes]
 
-    @pallas.inline_mgpu(arg_types=(pallas.RefType(), layout), return_type=result)
-    def load(context: Any, memory: Any, indices: Any) -> Any:
-        return unstable.mosaic_gather(memory, indices, is_signed)
+    @pallas.inline_mgpu(arg_types=[pallas.RefType()] * len(refs) + [layout] * len(xs), return_type=results)
+    def lowered(context: Any, *args: Any) -> list[Any]:
+        numbers = [_dialect("vector").extract(x.registers.item(), [], [0]) for x in args[len(refs) :]]
+        return [_fragment(y, dtype) for y, dtype in zip(f(*args[: len(refs)], *numbers), dtypes, strict=True)]
 
-    return load(ref, in_each_thread(rows))
+    return lowered(*refs, *map(in_each_thread, xs))
 
 
-def launch(name: str, body: Callable[..., None], ins: Sequence[Any], outs: Sequence[Any], blocks: int) -> list[Any]:
-    """Runs `body(block, lanes, in_refs, out_refs)` for each block. `lanes` is the block's slice of the batch."""
-    pallas, dynamic_slice = _pallas(), importlib.import_module("jax.experimental.pallas").ds
+def _fragment(number: Any, dtype: Any) -> Any:
+    """Each thread's own number, as an array of Mosaic's."""
+    mosaic, is_signed = _mosaic(), None if np.dtype(dtype).kind == "f" else True
+    return mosaic.FragmentedArray.splat(number, (BLOCK,), mosaic.WGStridedFragLayout((BLOCK,), 1), is_signed=is_signed)
+
+
+def _address(index: Any, offset: int) -> list[Any]:
+    """Added in 64 bits, a known offset becomes part of the instruction."""
+    arith, wide = _dialect("arith"), unstable.mlir_ir.IndexType.get()
+    return [arith.addi(arith.index_cast(wide, index), arith.constant(wide, offset))]
+
+
+def thread_number() -> Any:
+    """Within its block."""
+    return lax.rem(_in_mosaic(lambda: [_mosaic().thread_idx()], [np.int32], None)[0], np.int32(BLOCK))
+
+
+def load(ref: Any, index: Any, offset: int) -> Any:
+    """Element `index + offset` of a flat array. `index` is None, a scalar, or a number for each thread."""
+    if index is None or not index.shape:
+        return ref[offset if index is None else lax.add(index, np.int32(offset))]
+
+    def lowered(memory: Any, i: Any) -> list[Any]:
+        return [_dialect("memref").load(memory, _address(i, offset))]
+
+    return _in_mosaic(lowered, [ref.dtype], ref, index)[0]
+
+
+def store(ref: Any, index: Any, offset: int, value: Any) -> None:
+    def lowered(memory: Any, i: Any, x: Any) -> list[Any]:
+        _dialect("memref").store(x, memory, _address(i, offset))
+        return []
+
+    _in_mosaic(lowered, [], ref, index, value)
+
+
+def barrier() -> None:
+    """Waits for all the block's threads, and for what they have written to shared memory."""
+
+    def lowered() -> list[Any]:
+        _mosaic().warpgroup_barrier()
+        return []
+
+    _in_mosaic(lowered, [], None)
+
+
+def sincos_unless(are_right: Any, angles: Sequence[Any], pairs: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """`pairs`, or in a thread where they are not right, CUDA's sine and cosine, which reduce any angle exactly."""
+    dtype, given = angles[0].dtype, [x for pair in pairs for x in pair]
+
+    def lowered(condition: Any, *numbers: Any) -> list[Any]:
+        scf, math, xs, ys = _dialect("scf"), _dialect("math"), numbers[: len(angles)], numbers[len(angles) :]
+        branch = scf.IfOp(condition, [y.type for y in ys], has_else=True)
+        with unstable.mlir_ir.InsertionPoint(branch.then_block):
+            scf.yield_(ys)
+        with unstable.mlir_ir.InsertionPoint(branch.else_block):
+            scf.yield_([function(x) for x in xs for function in (math.sin, math.cos)])
+        return list(branch.results)
+
+    results = _in_mosaic(lowered, [dtype] * len(given), None, are_right, *angles, *given)
+    return [results[k : k + 2] for k in range(0, len(results), 2)]
+
+
+class Grid(NamedTuple):
+    """A launch's blocks, of which `together` make one of CUDA's. So there may be up to `together - 1` spare ones."""
+
+    blocks: int
+    together: int
+
+
+def launch(
+    name: str, body: Callable[..., None], ins: Sequence[Any], outs: Sequence[Any], tiles: Sequence[Any], grid: Grid
+) -> list[Any]:
+    """Runs `body(block, in_refs, out_refs, tile_refs)` for each block. Refs are flat, and tiles are shared memory."""
+    pallas, first_tile = _pallas(), len(ins) + len(outs)
+    # Pallas has no sum over a block's threads in a kernel that names its parts, even if there is only one.
+    parts = {"num_threads": grid.together, "thread_name": "part"} if grid.together > 1 else {}
 
     def kernel(*refs: Any) -> None:
         block = lax.axis_index("block")
-        body(block, dynamic_slice(block * BLOCK, BLOCK), refs[: len(ins)], refs[len(ins) :])
+        if parts:
+            block = lax.add(lax.mul(block, np.int32(grid.together)), lax.axis_index("part"))
+        body(block, refs[: len(ins)], refs[len(ins) : first_tile], refs[first_tile:])
 
     kernel.__name__ = name
-    # No thread reads what another writes, so there is nothing for the automatic barriers to order.
+    # A thread reads another's writes only in a tile, which has barriers of its own.
     options = pallas.CompilerParams(lowering_semantics=pallas.LoweringSemantics.Lane, unsafe_no_auto_barriers=True)
-    call = pallas.kernel(kernel, out_type=tuple(outs), grid=(blocks,), grid_names=("block",), compiler_params=options)
-    return list(call(*ins))
+    call = pallas.kernel(
+        kernel,
+        out_type=tuple(jax.ShapeDtypeStruct((x.size,), x.dtype) for x in outs),
+        scratch_types=[pallas.SMEM(tile.shape, tile.dtype) for tile in tiles],
+        grid=(-(-grid.blocks // grid.together),),
+        grid_names=("block",),
+        compiler_params=options,
+        **parts,
+    )
+    return [y.reshape(spec.shape) for y, spec in zip(call(*(x.ravel() for x in ins)), outs)]

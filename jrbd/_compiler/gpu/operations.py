@@ -1,15 +1,16 @@
 """A graph's nodes as the JAX operations that Mosaic GPU compiles. A value is a scalar, or a number for each thread."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from jax import lax
 
-from jrbd._compiler.gpu import mosaic
+from jrbd._compiler.gpu import angles, mosaic
 from jrbd._compiler.gpu.mosaic import select
 from jrbd._compiler.gpu.schedule import scheduled
-from jrbd._compiler.gpu.spans import Span, Workspace
+from jrbd._compiler.gpu.spans import Span, Workspace, copy_table
 from jrbd._compiler.graph.contract import contracted
 from jrbd._compiler.graph.nodes import (
     BOOL,
@@ -74,7 +75,8 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     **{kind: getattr(lax, kind) for kind in ("mul", "div", "abs", "sqrt", "lt", "le", "eq")},
     **{"floor": _floor, "rint": _rint, "and": lax.bitwise_and},
 }
-# Mosaic calls CUDA's own routines, which reduce the argument of a sine exactly however large it is.
+_ANGLES = ("sin", "cos")
+# Mosaic calls CUDA's own routines.
 _MATH: dict[str, Callable[..., Any]] = {
     **{name: getattr(lax, name) for name in ("sin", "cos", "tanh", "exp", "exp2", "log", "erf")},
     "tan": lambda x: lax.div(lax.sin(x), lax.cos(x)),
@@ -93,14 +95,32 @@ def fits_in_kernel(node: Node) -> bool:
     return param in _MATH if kind == "math" else kind not in ("matmul", "scatter_add")
 
 
+def owner_of(nodes: Sequence[Node], i: int) -> Hashable | None:
+    """The name under which the workspace holds the table of a kernel's node, if it is one that is only written."""
+    kind, _, args, param = nodes[i]
+    if kind in ("pack", "join"):
+        return None, i
+    loop = nodes[node_of(args[0])][3] if kind == "pick" else None
+    return (loop, "stack", param - len(loop.carries)) if loop and param >= len(loop.carries) else None
+
+
 class Values:
     """Computes nodes inside a kernel. Any other node is fetched by `load` when it is first read."""
 
     def __init__(
-        self, nodes: Sequence[Node], load: Callable[[int], Any], workspace: Workspace, scope: Loop | None = None
+        self,
+        nodes: Sequence[Node],
+        order: Sequence[int],
+        load: Callable[[int], Any],
+        workspace: Workspace,
+        scope: Loop | None = None,
     ) -> None:
         self._nodes, self._load, self._workspace, self._scope = nodes, load, workspace, scope
         self._values: dict[int, Any] = {}
+        self._awaited = set(order)
+        self._angles = {nodes[i][2][0]: nodes[i][1] for i in order if nodes[i][0] == "math" and nodes[i][3] in _ANGLES}
+        """The types of those whose sine and cosine are still to come."""
+        self._sincos: dict[int, list[Any]] = {}
 
     def read(self, t: Any, handle: int) -> Any:
         """A table is a `Span`."""
@@ -115,6 +135,18 @@ class Values:
 
     def compute(self, i: int) -> None:
         self._values[handle_of(i)] = self._result(i)
+        self._awaited.discard(i)
+
+    def _sine_and_cosine(self, t: str, angle: int) -> list[Any]:
+        """With them come those of the next few angles that are already known."""
+        if angle not in self._sincos:
+            del self._angles[angle]
+            known = (other for other, own in self._angles.items() if own == t and node_of(other) not in self._awaited)
+            group = [angle, *itertools.islice(known, angles.GROUP - 1)]
+            self._sincos.update(zip(group, angles.sines_and_cosines(t, [self.read(t, handle) for handle in group])))
+            for other in group[1:]:
+                del self._angles[other]
+        return self._sincos[angle]
 
     def _result(self, i: int) -> Any:
         kind, t, args, param = node = self._nodes[i]
@@ -124,6 +156,8 @@ class Values:
             a, b, c = args
             product = lax.mul(self.read(t, unsigned(a)), self.read(t, unsigned(b)))
             return lax.sub(self.read(t, c), product) if is_negated(a) != is_negated(b) else self._sum(t, product, c)
+        if kind == "math" and param in _ANGLES:
+            return self._sine_and_cosine(t, args[0])[_ANGLES.index(param)]
         xs = list(map(self.read, argument_types(self._nodes, node), args))
         if kind == "select":
             return select(*xs)
@@ -133,11 +167,16 @@ class Values:
             return self._workspace.constant(param)
         if kind == "pack":
             table = self._workspace.take((self._scope, i), t)
-            for position, x in enumerate(xs):
-                table.write(x, position)
+            table.write(xs)
+            return table
+        if kind == "join":
+            table, offset = self._workspace.take((self._scope, i), t), 0
+            for part, (_, size) in zip(xs, argument_types(self._nodes, node)):
+                copy_table(part, size, table, offset=offset)
+                offset += size
             return table
         if kind == "load":
-            return xs[0].read(0 if args[1] == ZERO else xs[1], param)
+            return xs[0].read(None if args[1] == ZERO else xs[1], param)
         if kind == "loop":
             return _Loop(param, xs, self._workspace).run()
         if kind == "pick":
@@ -165,7 +204,7 @@ class _Loop:
 
     def _copy(self, source: Span, t: Table, role: tuple[str, int]) -> Span:
         copy = self._workspace.take((self._loop, *role), t)
-        copy.fill(source, t.size)
+        copy_table(source, t.size, copy)
         return copy
 
     def run(self) -> list[Any]:
@@ -190,18 +229,17 @@ class _Loop:
             operand, element = nodes[i][3]
             return operands[operand][element]
 
-        values = Values(nodes, load, self._workspace, loop)
-        for i, node in enumerate(nodes):
-            if node[0] not in LEAVES:
-                values.compute(i)
+        order = [i for i, node in enumerate(nodes) if node[0] not in LEAVES]
+        values = Values(nodes, order, load, self._workspace, loop)
+        for i in order:
+            values.compute(i)
         for row, stack in zip(rows, self._stacks):
             table = table_in(nodes, row)
             start = lax.mul(step, np.int32(table.size if table else len(row)))
             if table:
-                stack.fill(values.read(table, row[0]), table.size, start)
-                continue
-            for offset, handle in enumerate(row):
-                stack.write(values.read(stack.type, handle), start, offset)
+                copy_table(values.read(table, row[0]), table.size, stack, start)
+            else:
+                stack.write([values.read(stack.type, handle) for handle in row], start)
         new = [values.read(t, handle) for t, handle in zip(loop.carries, following, strict=True)]
         self._carry_tables(new)
         return {k: mosaic.in_each_thread(new[k]) for k in numbers}
@@ -215,7 +253,7 @@ class _Loop:
             is_carry = any(new[k] is table for table in self._tables.values())
             moves.append((self._tables[k], self._copy(new[k], t, ("spare", k)) if is_carry else new[k], t.size))
         for carry, source, size in moves:
-            carry.fill(source, size)
+            copy_table(source, size, carry)
 
 
 def _is_any_running(numbers: dict[int, Any]) -> Any:

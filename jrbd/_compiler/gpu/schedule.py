@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from jrbd._compiler.graph.nodes import LEAVES, Function, nodes_of
+from jrbd._compiler.graph.nodes import LEAVES, Function, Node, nodes_of
 from jrbd._compiler.graph.prune import reordered
 
 # About what is left of a thread's 255 registers after addresses and the assembler's own needs.
@@ -12,10 +12,19 @@ Reads = Sequence[Sequence[int]]
 """For each node, the distinct nodes that it reads, other than constants."""
 
 
+def _reads(nodes: Sequence[Node]) -> Reads:
+    return [sorted({i for i in nodes_of(args) if nodes[i][0] != "const"}) for _, _, args, _ in nodes]
+
+
+def most_alive(nodes: Sequence[Node], order: Sequence[int]) -> int:
+    """How many values a thread holds at once, at the most."""
+    return _pressure(_reads(nodes), order)[1]
+
+
 def scheduled(function: Function) -> Function:
     """The function in the better of two orders: as it was written, or each output in turn from what it needs."""
     nodes, outputs = function
-    reads = [sorted({i for i in nodes_of(args) if nodes[i][0] != "const"}) for _, _, args, _ in nodes]
+    reads = _reads(nodes)
     leaves = [i for i, node in enumerate(nodes) if node[0] in LEAVES]
     written = [i for i, node in enumerate(nodes) if node[0] not in LEAVES]
     roots = sorted({i for output in outputs for i in nodes_of(output)}.difference(leaves))

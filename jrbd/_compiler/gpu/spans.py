@@ -1,7 +1,7 @@
-"""Memory as a kernel's threads see it. Each writes only its own column of a slab, so none waits for another."""
+"""Memory as a kernel's threads see it. Arrays are flat, and each thread works out its own addresses."""
 
 import collections
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,81 +9,182 @@ from jax import lax
 
 from jrbd._compiler.gpu import mosaic
 from jrbd._compiler.gpu.memory import Layout, stored
-from jrbd._compiler.graph.nodes import BOOL, Data, Node, Table
+from jrbd._compiler.graph.nodes import BOOL, SIZES, Data, Node, Table
+
+# Up to this many values for each problem, threads write their own rows. Wider rows go through a tile.
+NARROW_ROW = 8
+_TILE_ROW_BYTES = 128
 
 
-class Span(NamedTuple):
-    """The values of a slab from `start` on. A position is a number, a traced scalar, or a number for each thread."""
+def _plus(x: Any, y: Any) -> Any:
+    """The sum of two indices, either of which may be None for zero."""
+    return y if x is None else x if y is None else lax.add(x, y)
 
-    type: str
-    ref: Any
-    layout: Layout
-    start: int
-    lanes: Any
-    """The block's slice of the batch."""
 
-    def _shifted(self, position: Any, offset: int) -> Any:
-        distance = self.start + offset
-        if isinstance(position, int):
-            return position + distance
-        return lax.add(position, np.int32(distance)) if distance else position
-
-    def _at(self, position: Any) -> Any:
-        if self.layout == "shared":
-            return position
-        return (position, self.lanes) if self.layout == "by value" else (self.lanes, position)
-
-    def read(self, position: Any = 0, offset: int = 0) -> Any:
-        place = self._shifted(position, offset)
-        if np.shape(place):
-            x = mosaic.gathered(self.ref if self.layout == "shared" else self.ref.at[:, self.lanes], place)
-        else:
-            x = self.ref[self._at(place)]
-        return lax.ne(x, np.int32(0)) if self.type == BOOL else x
-
-    def write(self, x: Any, position: Any = 0, offset: int = 0) -> None:
-        """At a position that all threads share."""
-        x = as_stored(self.type, x)
-        self.ref[self._at(self._shifted(position, offset))] = x if x.shape else mosaic.in_each_thread(x)
-
-    def fill(self, source: "Span", size: int, position: Any = None) -> None:
-        """Copies a table to this position, or to the start."""
-        mosaic.count(size, lambda j, _: self.write(source.read(j), j if position is None else lax.add(position, j)))
+def _times(x: Any, factor: int) -> Any:
+    return x if x is None or factor == 1 else lax.mul(x, np.int32(factor))
 
 
 def as_stored(t: str, x: Any) -> Any:
     return mosaic.select(x, np.array(1, stored(t)), np.array(0, stored(t))) if t == BOOL else x
 
 
-def room_for(nodes: Iterable[Node]) -> dict[str, int]:
+class Span(NamedTuple):
+    """Values in a row, of which number `k` is at `base + (start + k) * stride`.
+
+    A position is `index + offset`. The first is None, a traced scalar or a number for each thread; the second is known.
+    """
+
+    type: str
+    ref: Any
+    base: Any
+    stride: int
+    start: int
+
+    def _address(self, index: Any, offset: int) -> tuple[Any, int]:
+        return _plus(self.base, _times(index, self.stride)), (self.start + offset) * self.stride
+
+    def read(self, index: Any = None, offset: int = 0) -> Any:
+        x = mosaic.load(self.ref, *self._address(index, offset))
+        return lax.ne(x, np.int32(0)) if self.type == BOOL else x
+
+    def write(self, values: Sequence[Any], index: Any = None, offset: int = 0) -> None:
+        for k, x in enumerate(values, offset):
+            mosaic.store(self.ref, *self._address(index, k), as_stored(self.type, x))
+
+
+class Threads:
+    """One block's threads. Those beyond the batch repeat its last problem, and write the same numbers where it does."""
+
+    def __init__(self, block: Any, problems: int, together: int) -> None:
+        self._first, self._last = _times(block, mosaic.BLOCK), np.int32(problems - 1)
+        self._is_whole = problems % (mosaic.BLOCK * together) == 0
+        self.number = mosaic.thread_number()
+        self.slot = lax.add(self.number, self._first)
+        """Among the threads of all blocks."""
+        self.problem = self.problem_of(self.number)
+
+    def problem_of(self, thread: Any) -> Any:
+        slot = lax.add(thread, self._first)
+        return slot if self._is_whole else lax.min(slot, self._last)
+
+    def only_real(self, x: Any) -> Any:
+        """`x`, with zero in the threads beyond the batch."""
+        x = mosaic.in_each_thread(x)
+        return x if self._is_whole else mosaic.select(lax.le(self.slot, self._last), x, np.array(0, x.dtype))
+
+    def span(self, t: str, ref: Any, layout: Layout, shape: Sequence[int], start: int = 0) -> Span:
+        """Each thread's values in an array of this layout and shape."""
+        if layout == "shared":
+            return Span(t, ref, None, 1, start)
+        if layout == "by value":
+            return Span(t, ref, self.problem, shape[1], start)
+        return Span(t, ref, _times(self.problem, shape[1]), 1, start)
+
+
+def tile_columns(t: str) -> int:
+    return _TILE_ROW_BYTES // SIZES[stored(t)]
+
+
+def tile_size(t: str) -> int:
+    """Its rows have an odd length, so that the threads of a warp write to different banks."""
+    return mosaic.BLOCK * (tile_columns(t) | 1)
+
+
+class TiledRows(NamedTuple):
+    """A result with a wide row for each problem, from column `start` on.
+
+    Threads that each wrote their own row would touch a cache line apiece. So they put some columns in a tile of shared
+    memory, and then copy the tile out with neighbouring threads at neighbouring addresses.
+    """
+
+    type: str
+    ref: Any
+    width: int
+    start: int
+    tile: Any
+    threads: Threads
+
+    def write(self, values: Sequence[Any], index: Any = None, offset: int = 0) -> None:
+        """At a position that all threads share."""
+        columns = tile_columns(self.type)
+        for first in range(0, len(values), columns):
+            self._write_tile(values[first : first + columns], index, self.start + offset + first)
+
+    def _write_tile(self, values: Sequence[Any], index: Any, offset: int) -> None:
+        columns, thread = len(values), self.threads.number
+        pitch = columns | 1
+        Span(self.type, self.tile, _times(thread, pitch), 1, 0).write(values)
+        mosaic.barrier()
+
+        def copy(turn: Any, _: None) -> None:
+            element = lax.add(thread, _times(turn, mosaic.BLOCK))
+            row = lax.div(element, np.int32(columns))
+            column = lax.sub(element, _times(row, columns))
+            value = mosaic.load(self.tile, lax.add(_times(row, pitch), column), 0)
+            place = lax.add(_times(self.threads.problem_of(row), self.width), column)
+            mosaic.store(self.ref, _plus(place, index), offset, value)
+
+        mosaic.count(columns, copy)
+        mosaic.barrier()
+
+
+Sink = Span | TiledRows
+
+
+def copy_table(source: Span, size: int, target: Sink, index: Any = None, offset: int = 0) -> None:
+    """Copies a table to a position that all threads share."""
+    length = min(tile_columns(source.type) if isinstance(target, TiledRows) else 1, size)
+
+    def copy(first: Any, known: int, count: int) -> None:
+        target.write([source.read(first, known + k) for k in range(count)], _plus(index, first), offset + known)
+
+    mosaic.count(size // length, lambda turn, _: copy(_times(turn, length), 0, length))
+    if rest := size % length:
+        copy(None, size - rest, rest)
+
+
+def room_for(nodes: Iterable[Node]) -> collections.Counter[str]:
     """For each stored type, how many entries the tables that these nodes make have in all."""
     tables = []
     for kind, t, _, param in nodes:
-        if kind == "pack":
+        if kind in ("pack", "join"):
             tables.append(t)
         elif kind == "loop":  # A carried table is held twice, so that carries can swap.
             tables += [result for result in (*param.carries, *param.results) if isinstance(result, Table)]
-    room: dict[str, int] = collections.Counter()
+    room: collections.Counter[str] = collections.Counter()
     for table in tables:
         room[stored(table.type)] += table.size
     return room
 
 
 class Workspace:
-    """The tables of one kernel: its constant ones, and a slab of each type for those that it makes."""
+    """The tables of one kernel: its constant ones, and those that it makes, of which each thread has a column.
 
-    def __init__(self, constants: Mapping[Data, Any], refs: Mapping[str, Any], lanes: Any) -> None:
-        self._constants, self._refs, self._lanes = constants, refs, lanes
+    Args:
+        refs: For each stored type, an array of shape (entries, `width`).
+        sinks: The owners whose tables go straight to a result, and are never read.
+    """
+
+    def __init__(
+        self,
+        threads: Threads,
+        constants: Mapping[Data, Any],
+        refs: Mapping[str, Any],
+        width: int,
+        sinks: Mapping[Hashable, Sink],
+    ) -> None:
+        self._threads, self._constants, self._refs, self._width = threads, constants, refs, width
         self._used: dict[str, int] = collections.Counter()
-        self._spans: dict[Hashable, Span] = {}
+        self._tables: dict[Hashable, Any] = dict(sinks)
 
     def constant(self, data: Data) -> Span:
-        return Span(str(data.values.dtype), self._constants[data], "shared", 0, self._lanes)
+        return Span(str(data.values.dtype), self._constants[data], None, 1, 0)
 
     def take(self, owner: Hashable, table: Table) -> Span:
         """Room for a table. JAX may trace a loop's body twice, so an owner gets the same room each time."""
-        if owner not in self._spans:
+        if owner not in self._tables:
             kept = stored(table.type)
-            self._spans[owner] = Span(table.type, self._refs[kept], "by value", self._used[kept], self._lanes)
+            self._tables[owner] = Span(table.type, self._refs[kept], self._threads.slot, self._width, self._used[kept])
             self._used[kept] += table.size
-        return self._spans[owner]
+        return self._tables[owner]

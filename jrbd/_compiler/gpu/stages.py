@@ -1,16 +1,15 @@
 """Runs a graph as kernels, split at the nodes that a thread cannot compute. XLA runs those."""
 
 import collections
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jrbd._compiler.gpu.kernel import Written, run_kernel
+from jrbd._compiler.gpu.kernel import Kernel, Written
 from jrbd._compiler.gpu.memory import Home, Slab, collect
-from jrbd._compiler.gpu.mosaic import whole_blocks
 from jrbd._compiler.gpu.operations import fits_in_kernel, prepared
 from jrbd._compiler.graph.nodes import (
     CARRIES,
@@ -25,6 +24,7 @@ from jrbd._compiler.graph.nodes import (
     Table,
     entry_type,
     handle_of,
+    is_negated,
     node_of,
     nodes_of,
     table_in,
@@ -32,8 +32,6 @@ from jrbd._compiler.graph.nodes import (
 
 # The assembler's time grows faster than a kernel's length, so a longer run of nodes is cut into equal parts.
 KERNEL_LENGTH = 16_000
-# Up to this many values for each problem, threads write their own rows. Beyond it, XLA transposes a slab.
-_NARROW_OUTPUT = 8
 
 Operands = Callable[[int, int | None], Home]
 """The home of an element of an operand, as an `input` node names it."""
@@ -41,7 +39,7 @@ Operands = Callable[[int, int | None], Home]
 
 class Output(NamedTuple):
     type: str
-    is_summed: bool = False
+    layout: Literal["by value", "by problem", "summed"]
 
 
 class _Stage(NamedTuple):
@@ -56,7 +54,7 @@ def _stages(nodes: Sequence[Node], skipped: set[int]) -> list[_Stage]:
     levels, groups = [-1] * len(nodes), collections.defaultdict(list)
     keys: dict[int, tuple[Any, ...]] = {}
     for i, (kind, t, args, param) in enumerate(nodes):
-        if kind in (*LEAVES, "data") or i in skipped:
+        if kind in LEAVES or i in skipped:
             continue
         level = max([levels[j] for j in nodes_of(args)], default=-1)
         if kind == "pick":
@@ -88,32 +86,41 @@ def _scattered_sums(function: Function, outputs: Sequence[Output]) -> set[int]:
     """The `scatter_add` nodes that only sums over the batch read. No problem needs a table of its own for these."""
     nodes, results = function
     read = {i for node in nodes for i in nodes_of(node[2])}
-    read.update(i for result, output in zip(results, outputs) if not output.is_summed for i in nodes_of(result))
+    read.update(i for result, output in zip(results, outputs) if output.layout != "summed" for i in nodes_of(result))
     return {i for i, node in enumerate(nodes) if node[0] == "scatter_add" and i not in read}
 
 
-def run_graph(
-    name: str, function: Function, operands: Operands, outputs: Sequence[Output], problems: int
-) -> list[Slab]:
-    """A slab for each output, padded to whole blocks as the operands are. A summed output's slab is shared."""
+def _tables_in_place(nodes: Sequence[Node], homes: Mapping[int, Home]) -> dict[int, Home]:
+    """The `pack` nodes whose entries already lie in a row, so that they need no copy."""
+    found = {}
+    for i, (kind, _, args, _) in enumerate(nodes):
+        if kind == "pack" and not any(map(is_negated, args)) and (first := homes.get(node_of(args[0]))):
+            row = [Home(first.slab, first.position + k) for k in range(len(args))]
+            if row == [homes.get(node_of(handle)) for handle in args]:
+                found[i] = first
+    return found
+
+
+def run_graph(name: str, function: Function, operands: Operands, outputs: Sequence[Output], problems: int) -> list[Any]:
+    """An array for each output, in its layout. A summed one is a single row."""
     nodes, results = function = prepared(function)
     homes = {i: operands(*param) for i, (kind, _, _, param) in enumerate(nodes) if kind == "input"}
     homes.update({i: Home(Slab.of(param), 0) for i, (kind, _, _, param) in enumerate(nodes) if kind == "data"})
+    homes.update(_tables_in_place(nodes, homes))
     scattered_sums, run = _scattered_sums(function, outputs), _Run(name, nodes, homes, problems)
-    stages = _stages(nodes, scattered_sums)
+    stages = _stages(nodes, scattered_sums.union(homes))
     if not stages or not stages[-1].is_kernel:
         stages.append(_Stage(True, []))
     place, last = {i: k for k, stage in enumerate(stages) for i in stage.order}, len(stages) - 1
 
-    # The last kernel writes sums and narrow outputs. XLA collects the others, so that no value is stored twice.
+    # The last kernel writes the results. XLA sums tables, and collects what a loop of its own carries.
     kept = {j for i, node in enumerate(nodes) for j in nodes_of(node[2]) if place.get(j) != place.get(i)}
     direct = {}
-    for k, ((t, is_summed), handles) in enumerate(zip(outputs, results, strict=True)):
-        is_listed = table_in(nodes, handles) is None
-        if is_listed and is_summed and any(handles):
-            direct[k] = Written(t, sorted(set(handles) - {ZERO}), "summed")
-        elif is_listed and len(handles) <= _NARROW_OUTPUT and any(place.get(i) == last for i in nodes_of(handles)):
-            direct[k] = Written(t, handles, "by problem")
+    for k, ((t, layout), handles) in enumerate(zip(outputs, results, strict=True)):
+        if layout == "summed" and any(handles) and not table_in(nodes, handles):
+            direct[k] = Written(t, sorted(set(handles) - {ZERO}), layout)
+        elif layout == "by problem" and handles:
+            direct[k] = Written(t, handles, layout)
         kept.update(i for i in nodes_of(handles) if k not in direct or place.get(i) != last)
 
     for is_kernel, order in stages[:-1]:
@@ -127,26 +134,25 @@ def run_graph(
         t, handles = outputs[k].type, results[k]
         if table := table_in(nodes, handles):
             if node_of(handles[0]) not in scattered_sums:
-                return run.table(handles[0])[:, :problems].sum(1, dtype=t)
-            places, terms = (run.table(handle)[:, :problems] for handle in nodes[node_of(handles[0])][2])
+                return run.table(handles[0]).sum(1, dtype=t)
+            places, terms = map(run.table, nodes[node_of(handles[0])][2])
             return jnp.zeros(table.size, t).at[places].add(terms, mode="promise_in_bounds")
         if k not in written:
             return jnp.zeros(len(handles), t)
         totals = jnp.pad(written[k].sum(1, dtype=t), (1, 0))
         return totals[np.searchsorted([ZERO, *direct[k].handles], handles)]
 
-    def slab(k: int) -> Slab:
-        if outputs[k].is_summed:
-            return Slab(total(k), "shared")
-        if k in written:
-            return Slab(written[k], "by problem")
-        return Slab(run.array(outputs[k].type, results[k]), "by value")
+    def result(k: int) -> Any:
+        t, layout = outputs[k]
+        if layout == "summed":
+            return total(k)
+        return run.array(t, results[k]) if layout == "by value" else written.get(k, jnp.zeros((problems, 0), t))
 
-    return list(map(slab, range(len(outputs))))
+    return list(map(result, range(len(outputs))))
 
 
 class _Bundle:
-    """Values of mixed types as arrays of shape (values, width): one for each table, and one for each other type."""
+    """Values of mixed types as arrays of shape (values, problems): one for each table, and one for each other type."""
 
     def __init__(self, types: Sequence[str | Table]) -> None:
         groups: dict[Any, list[int]] = collections.defaultdict(list)
@@ -172,16 +178,15 @@ class _Run:
 
     def __init__(self, name: str, nodes: Sequence[Node], homes: dict[int, Home], problems: int) -> None:
         self.name, self.nodes, self.homes, self.problems = name, nodes, homes, problems
-        self.width = whole_blocks(problems)
 
     def table(self, handle: int) -> Any:
-        return self.homes[node_of(handle)].table(self.nodes[node_of(handle)][1].size, self.width)
+        return self.homes[node_of(handle)].table(self.nodes[node_of(handle)][1].size, self.problems)
 
     def array(self, t: str, handles: Sequence[int]) -> Any:
-        """Some values, or one table, with shape (values, width)."""
+        """Some values, or one table, with shape (values, problems)."""
         if table_in(self.nodes, handles):
             return self.table(handles[0])
-        return collect(self.nodes, self.homes, t, handles, self.width)
+        return collect(self.nodes, self.homes, t, handles, self.problems)
 
     def kernel(self, order: Sequence[int], kept: set[int], extra: list[Written]) -> list[Any]:
         """The arrays of `extra`."""
@@ -191,7 +196,7 @@ class _Run:
         bundle = _Bundle([self.nodes[i][1] for i in keep])
         parts = bundle.split(list(map(handle_of, keep)))
         written = [Written(t, handles, "by value") for t, handles in zip(bundle.types, parts)]
-        arrays, tables = run_kernel(self.name, self.nodes, order, self.homes, written + extra, self.problems)
+        arrays, tables = Kernel(self.nodes, order, self.homes, written + extra, kept, self.problems).run(self.name)
         self.homes.update(zip(keep, bundle.homes(arrays[: len(written)])))
         self.homes.update(tables)
         return arrays[len(written) :]
@@ -205,7 +210,7 @@ class _Run:
             self.homes.update(zip(order, Slab(function(*columns), "by value").homes()))
         elif kind == "scatter_add":
             places, terms = map(self.table, args)
-            sums = jnp.zeros((t.size, self.width), t.type).at[places, np.arange(self.width, dtype=INDEX)[None]]
+            sums = jnp.zeros((t.size, self.problems), t.type).at[places, np.arange(self.problems, dtype=INDEX)[None]]
             self.homes[order[0]] = Home(Slab(sums.add(terms, mode="promise_in_bounds"), "by value"), 0)
         else:
             results = self._product(t, args, *param) if kind == "matmul" else self._loop(args, param)
@@ -236,12 +241,11 @@ class _Run:
             if isinstance(t, Table):  # Read where it is, a shared table stays one copy.
                 invariants[k] = self.homes[node_of(handle)]
         body = Function(loop.body.nodes, [*carried.split(loop.new_carries), *loop.rows])
-        outputs = [Output(t) for t in (*carried.types, *(stack.type for stack in loop.stacks))]
+        outputs = [Output(t, "by value") for t in (*carried.types, *(stack.type for stack in loop.stacks))]
 
         def step(carries: list[Any], number: Any) -> tuple[list[Any], list[Any]]:
             homes = {INVARIANTS: invariants, CARRIES: carried.homes(carries), STEP: [Home(Slab(number, "shared"), 0)]}
-            slabs = run_graph(self.name, body, lambda operand, k: homes[operand][k or 0], outputs, self.problems)
-            results = [slab.by_value() for slab in slabs]
+            results = run_graph(self.name, body, lambda operand, k: homes[operand][k or 0], outputs, self.problems)
             return results[: len(carries)], results[len(carries) :]
 
         carries = self._arrays(carried, firsts)
@@ -249,4 +253,6 @@ class _Run:
             return carried.homes(lax.while_loop(lambda c: c[0][0].any(), lambda c: step(c, None)[0], carries))
         numbers = jnp.arange(loop.length, dtype=INDEX)[:, None]
         carries, stacks = lax.scan(step, carries, numbers, reverse=loop.is_reversed)
-        return carried.homes(carries) + [Home(Slab(stack.reshape(-1, self.width), "by value"), 0) for stack in stacks]
+        return carried.homes(carries) + [
+            Home(Slab(stack.reshape(-1, self.problems), "by value"), 0) for stack in stacks
+        ]

@@ -81,6 +81,8 @@ def _check_nodes(nodes: Sequence[Node], input_type: Callable[[int, Any], Any]) -
             raise IllTyped(f"an operand of type {input_type(*param)} is read as {type_}")
         if kind == "data" and type_ != Table(str(param.values.dtype), param.values.size):
             raise IllTyped(f"a constant table of {param.values.dtype} is read as {type_}")
+        if kind == "join" and type_.size != sum(table.size for table in argument_types(nodes, node)):
+            raise IllTyped("a `join` is not as long as its parts")
         if kind == "load" and not 0 <= param < nodes[node_of(args[0])][1].size:
             raise IllTyped(f"a `load` has the offset {param}, which is outside its table")
         if kind == "pick" and type_ != _result_type(nodes[node_of(args[0])], param):

@@ -37,6 +37,7 @@ KINDS = {
     "math": "the function `param` of C's math.h, one of `MATH`",
     "data": "the constant table `param`, a `Data`",
     "pack": "the table of its arguments",
+    "join": "its arguments, which are tables, one after another",
     "load": "entry `b + param` of the table a",
     "scatter_add": "a table of zeros, with each entry of the table b added where the table a says",
     "matmul": "the product of an m × k and a k × n matrix, both row-major in the arguments; `param` is (m, k, n)",
@@ -195,6 +196,8 @@ def argument_types(nodes: Sequence[Node], node: Node) -> Sequence[Any]:
         return [BOOL, type_, type_]
     if kind == "pack":
         return [type_.type] * type_.size
+    if kind == "join":
+        return [Table(type_.type, nodes[i][1].size) for i in nodes_of(args)]
     if kind == "load":
         return [Table(type_, nodes[node_of(args[0])][1].size), INDEX]
     if kind == "scatter_add":

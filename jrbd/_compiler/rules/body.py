@@ -247,7 +247,7 @@ def _is_copied_by_a_loop(x: Handles) -> bool:
 
 def as_table(graph: Graph, t: str, x: Handles) -> int:
     """A table of an array's elements, in row-major order."""
-    if table := tables.whole_table(graph, x):
+    if table := tables.joined_tables(graph, t, x):
         return table
     if not _is_copied_by_a_loop(x):
         return graph.pack(t, tables.loaded(graph, x).ravel().tolist())
@@ -260,6 +260,8 @@ def as_table(graph: Graph, t: str, x: Handles) -> int:
 
 def as_output(graph: Graph, t: str, x: Handles) -> list[int]:
     """An array as an output of a function: its elements, or one table."""
-    if tables.whole_table(graph, x) or _is_copied_by_a_loop(x):
+    if table := tables.joined_tables(graph, t, x):
+        return [table]
+    if _is_copied_by_a_loop(x):
         return [as_table(graph, t, x)]
     return tables.loaded(graph, x).ravel().tolist()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jrbd._compiler.graph.builder import Graph
-from jrbd._compiler.graph.nodes import INDEX, TYPES, ZERO, node_of
+from jrbd._compiler.graph.nodes import INDEX, TYPES, ZERO, Table, node_of
 from jrbd._compiler.rules.call import Handles, each, handles
 
 _POSITIONS = 1 << 32
@@ -69,6 +69,29 @@ def whole_table(graph: Graph, x: Handles) -> int | None:
     if table and graph.table_type(table).size == x.size and np.array_equal(x, entries(table, x.shape)):
         return table
     return None
+
+
+def joined_tables(graph: Graph, t: str, x: Handles) -> int | None:
+    """The table of an array that is a few whole tables, with short runs of other elements between them."""
+    flat, parts, start = x.ravel(), [], 0
+    firsts = np.flatnonzero(is_entry(flat) & (flat % _POSITIONS == 0)).tolist()
+    if not 0 < len(firsts) <= _SELECTED_RUNS:
+        return None
+    for first in firsts:
+        table = int(flat[first]) // _POSITIONS
+        end = first + graph.table_type(table).size
+        if first >= start and whole_table(graph, flat[first:end]):
+            parts += [flat[start:first], table]
+            start = end
+    parts.append(flat[start:])
+    if len(parts) == 1 or any(np.size(part) > SMALL for part in parts):
+        return None
+    args = [
+        part if isinstance(part, int) else graph.pack(t, loaded(graph, part).tolist())
+        for part in parts
+        if np.size(part)
+    ]
+    return args[0] if len(args) == 1 else graph.node("join", Table(t, x.size), tuple(args))
 
 
 def _load(graph: Graph, element: int) -> int:
