@@ -38,7 +38,8 @@ def measured(text: str) -> Traffic:
                 steps = int(re.search(r'"known_trip_count":\{"n":"(\d+)"', attributes)[1])
                 parts += [of_computation(re.search(r"body=(%[\w.-]+)", attributes)[1])] * steps
             elif operation == "conditional":
-                parts.append(of_computation(re.search(r"(?:false_computation=|computations=\{)(%[\w.-]+)", attributes)[1]))
+                branch = re.search(r"(?:false_computation=|computations=\{)(%[\w.-]+)", attributes)[1]
+                parts.append(of_computation(branch))
             elif operation not in _MOVES_NOTHING:
                 read = sum(sizes[operand] for operand in set(re.findall(r"%[\w.-]+", operands)))
                 parts.append(Traffic(1, read + sizes[result]))

@@ -162,6 +162,19 @@ CONSTRAINED = {
 """The same, under a rigid constraint."""
 
 
+def landing_go2():
+    """A plant, and states and inputs in which some of its feet touch the ground."""
+    robot, random = jrbd.robots.go2(), np.random.default_rng(0)
+    feet = [shape.name for shape in robot.shapes if shape.kind == "sphere"][-4:]
+    plant = jrbd.Plant(robot, ground=0.0, shapes=feet)
+    q = jrbd.integrate(robot, robot.keyframe("home"), random.normal(size=(PROBLEMS, robot.nv)) / 30)
+    return plant, np.hstack([q, random.normal(size=(PROBLEMS, robot.nv))]), random.normal(size=(PROBLEMS, robot.nu))
+
+
+def plant_step(plant, x, u):
+    return jrbd.plant_step(plant, x, u, 0.002)
+
+
 def smooth(w, x):
     return jnp.sin(w * x) * (w @ x)
 

@@ -5,7 +5,19 @@ import numpy as np
 import pytest
 from checks import assert_close
 from functions import FUNCTIONS, arguments
-from gpu_cases import BATCHES, DYNAMICS, NODES, PROBLEMS, assert_same, numbers, robot_named, states
+from gpu_cases import (
+    BATCHES,
+    DYNAMICS,
+    NODES,
+    PROBLEMS,
+    assert_same,
+    landing_go2,
+    numbers,
+    plant_step,
+    robot_named,
+    states,
+)
+from table_functions import TABLE_FUNCTIONS
 
 import jrbd
 
@@ -26,9 +38,9 @@ def test_nodes(name, dtype):
         assert_same(*on_both(jax.vmap(jrbd.fuse(NODES[name])), *numbers(dtype)), dtype)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", FUNCTIONS | TABLE_FUNCTIONS)
 def test_rules(name):
-    actual, expected = on_both(jax.vmap(jrbd.fuse(FUNCTIONS[name])), *arguments(PROBLEMS))
+    actual, expected = on_both(jax.vmap(jrbd.fuse((FUNCTIONS | TABLE_FUNCTIONS)[name])), *arguments(PROBLEMS))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-9), actual, expected)
 
 
@@ -45,6 +57,10 @@ def test_dynamics(robot, name, dtype):
     with jax.enable_x64(dtype == np.float64):
         actual, expected = on_both(DYNAMICS[name], robot, *states(robot, dtype, 1000))
     assert_close(actual, expected, 1e-10 if dtype == np.float64 else 2e-3)
+
+
+def test_a_plant():
+    assert_close(*on_both(plant_step, *landing_go2()), 1e-8)
 
 
 def test_a_million_states():

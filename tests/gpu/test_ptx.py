@@ -5,7 +5,21 @@ import numpy as np
 import pytest
 from checks import assert_close
 from emulation import emulated
-from gpu_cases import BATCHES, DYNAMICS, NODES, W, X, assert_same, each, numbers, robot_named, smooth, states
+from gpu_cases import (
+    BATCHES,
+    DYNAMICS,
+    NODES,
+    W,
+    X,
+    assert_same,
+    each,
+    landing_go2,
+    numbers,
+    plant_step,
+    robot_named,
+    smooth,
+    states,
+)
 
 import jrbd
 from benchmarks.gpu import deviceless
@@ -42,6 +56,12 @@ def test_dynamics(robot, name, dtype):
         actual, launches = emulated(DYNAMICS[name], *arguments)
         assert_close(actual, DYNAMICS[name](*arguments), 1e-12 if dtype == np.float64 else 1e-4)
     assert len(launches) == 1
+
+
+def test_a_plant():
+    actual, launches = emulated(plant_step, *landing_go2())
+    assert_close(actual, plant_step(*landing_go2()), 1e-8)
+    assert launches
 
 
 @pytest.mark.parametrize("name", BATCHES)

@@ -152,8 +152,8 @@ class Kernel:
             return threads.span("", refs[slab], slab.layout, slab.array.shape)
 
         def load(i: int) -> Any:
-            (slab, position), t = self._homes[i], nodes[i][1]
-            span = slab_span(slab)._replace(type=entry_type(t), start=position)
+            (slab, position, step), t = self._homes[i], nodes[i][1]
+            span = slab_span(slab)._replace(type=entry_type(t), start=position, step=step)
             return span if isinstance(t, Table) else span.read()
 
         def write(k: int, start: int, stop: int) -> None:

@@ -38,14 +38,16 @@ class Slab:
 
 
 class Home(NamedTuple):
-    """Where a node's value lies. A table's entries follow one another from there."""
+    """Where a node's value lies. A table's entries follow from there, `step` apart."""
 
     slab: Slab
     position: int
+    step: int = 1
 
     def table(self, size: int, width: int) -> Any:
         """As an array of shape (size, width)."""
-        return jnp.broadcast_to(self.slab.by_value(width)[self.position : self.position + size], (size, width))
+        rows = self.slab.by_value(width)[self.position : self.position + size * self.step : self.step]
+        return jnp.broadcast_to(rows, (size, width))
 
 
 def stored(t: str) -> str:
@@ -62,7 +64,7 @@ def collect(nodes: Sequence[Node], homes: Mapping[int, Home], t: str, handles: S
         if kind == "const":
             constants[k] = constant_value(t, param, handle)
             continue
-        slab, position = homes[node_of(handle)]
+        slab, position, _ = homes[node_of(handle)]
         if slab not in sources:
             sources[slab] = np.full(len(handles), -1, np.int32)
         sources[slab][k], signs[k] = position, is_negated(handle)

@@ -30,7 +30,7 @@ def as_stored(t: str, x: Any) -> Any:
 
 
 class Span(NamedTuple):
-    """Values in a row, of which number `k` is at `base + (start + k) * stride`.
+    """Values in a row, of which number `k` is at `base + (start + k * step) * stride`.
 
     A position is `index + offset`. The first is None, a traced scalar or a number for each thread; the second is known.
     """
@@ -40,9 +40,11 @@ class Span(NamedTuple):
     base: Any
     stride: int
     start: int
+    step: int = 1
 
     def _address(self, index: Any, offset: int) -> tuple[Any, int]:
-        return _plus(self.base, _times(index, self.stride)), (self.start + offset) * self.stride
+        traced = _plus(self.base, _times(index, self.step * self.stride))
+        return traced, (self.start + offset * self.step) * self.stride
 
     def read(self, index: Any = None, offset: int = 0) -> Any:
         x = mosaic.load(self.ref, *self._address(index, offset))

@@ -91,13 +91,15 @@ def _scattered_sums(function: Function, outputs: Sequence[Output]) -> set[int]:
 
 
 def _tables_in_place(nodes: Sequence[Node], homes: Mapping[int, Home]) -> dict[int, Home]:
-    """The `pack` nodes whose entries already lie in a row, so that they need no copy."""
+    """The `pack` nodes whose entries already lie evenly spaced in an operand, so that they need no copy."""
     found = {}
     for i, (kind, _, args, _) in enumerate(nodes):
-        if kind == "pack" and not any(map(is_negated, args)) and (first := homes.get(node_of(args[0]))):
-            row = [Home(first.slab, first.position + k) for k in range(len(args))]
-            if row == [homes.get(node_of(handle)) for handle in args]:
-                found[i] = first
+        if kind != "pack" or len(args) < 2 or any(is_negated(x) or node_of(x) not in homes for x in args):
+            continue
+        entries = [homes[j] for j in nodes_of(args)]
+        slab, first, step = entries[0].slab, entries[0].position, entries[1].position - entries[0].position
+        if step > 0 and entries == [Home(slab, first + k * step) for k in range(len(args))]:
+            found[i] = Home(slab, first, step)
     return found
 
 
