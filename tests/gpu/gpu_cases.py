@@ -165,7 +165,7 @@ CONSTRAINED = {
 def landing_go2():
     """A plant, and states and inputs in which some of its feet touch the ground."""
     robot, random = jrbd.robots.go2(), np.random.default_rng(0)
-    feet = [shape.name for shape in robot.shapes if shape.kind == "sphere"][-4:]
+    feet = [f"{leg}_foot" for leg in ("FL", "FR", "RL", "RR")]
     plant = jrbd.Plant(robot, ground=0.0, shapes=feet)
     q = jrbd.integrate(robot, robot.keyframe("home"), random.normal(size=(PROBLEMS, robot.nv)) / 30)
     return plant, np.hstack([q, random.normal(size=(PROBLEMS, robot.nv))]), random.normal(size=(PROBLEMS, robot.nu))
