@@ -12,6 +12,7 @@ import time
 import urllib.request
 
 import jax
+import mujoco
 import numpy as np
 import pytest
 from checks import assert_close
@@ -23,14 +24,20 @@ from jrbd._cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::jrbd.ModelWarning")
 
-WIDTH, HEIGHT = 800, 420
+WIDTH, HEIGHT = 820, 420
 PATIENCE = 180  # Seconds after which a wait counts as a hang. Without a GPU, a frame can take long.
 BALL = '<collision><geometry><sphere radius=".05"/></geometry></collision>'
-MESHLESS = """<robot name="arm"><link name="base"/>
-  <link name="boom"><visual><geometry><mesh filename="package://absent/boom.stl"/></geometry></visual></link>
+MASS = '<inertial><mass value="1"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial>'
+MESHLESS = f"""<robot name="arm"><link name="base"/>
+  <link name="boom">{MASS}<visual><geometry><mesh filename="package://absent/boom.stl"/></geometry></visual></link>
   <link name="tip"/>
   <joint name="swing" type="continuous"><parent link="base"/><child link="boom"/><origin xyz="0 0 .5"/></joint>
   <joint name="end" type="fixed"><parent link="boom"/><child link="tip"/><origin xyz="0 .5 0"/></joint></robot>"""
+
+BRICKS = """<mujoco><worldbody><geom name="floor" type="plane" size="1 1 1" pos="0 0 -.5" rgba=".4 .4 .4 1"/>
+  <body pos="0 0 -.451"><freejoint/><geom type="box" size=".1 .1 .05" rgba="0 0 1 1"/></body>
+  <body pos=".03 0 -.352"><joint name="lift" type="slide"/><geom size=".05" group="3"/></body></worldbody>
+  <actuator><motor joint="lift"/></actuator></mujoco>"""
 
 
 @pytest.fixture
@@ -72,9 +79,13 @@ def until(condition):
         time.sleep(0.02)
 
 
+def canvas(page):
+    return page.locator("canvas").first.bounding_box()
+
+
 def pixels(page):
-    """Red, green and blue of the part of the page that the panel leaves free."""
-    image = page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH - 410, "height": HEIGHT})
+    """Red, green and blue of the scene."""
+    image = page.screenshot(clip=canvas(page))
     return np.asarray(Image.open(io.BytesIO(image)).convert("RGB"), int).transpose(2, 0, 1)
 
 
@@ -84,7 +95,7 @@ def number_box(page, label):
 
 def enter(page, label, value):
     number_box(page, label).fill(str(value))
-    number_box(page, label).blur()
+    number_box(page, label).press("Enter")
 
 
 def test_sliders_and_the_handle_move_the_robot_in_a_browser(viewer):
@@ -95,14 +106,15 @@ def test_sliders_and_the_handle_move_the_robot_in_a_browser(viewer):
     def tool():
         return jrbd.kinematics(robot, arm.q).world_transform("panda_hand_tcp")
 
-    # The camera looks along y, so that the world's x is to the right, and the tool is at the centre of the page.
+    # The camera looks along y, so that the world's x is to the right, and the tool is at the centre of the canvas.
     start, camera, distance = np.array(tool()), viewer.server.initial_camera, 0.8
-    camera.look_at = start[:3, 3] + (0.25, 0, 0)
+    camera.look_at = start[:3, 3]
     camera.position = camera.look_at - (0, distance, 0)
     scale = HEIGHT / 2 / np.tan(camera.fov / 2) / distance
     with browse(viewer) as page:
         page.get_by_text("Drag the handle").wait_for()
-        x = WIDTH / 2 + (0.09 - 0.25) * scale  # On the handle's red arrow.
+        until(lambda: canvas(page)["width"] <= number_box(page, "panda_joint1").bounding_box()["x"])
+        x = canvas(page)["width"] / 2 + 0.09 * scale  # On the handle's red arrow.
         until(lambda: np.subtract(*pixels(page)[:2, HEIGHT // 2 - 2 : HEIGHT // 2 + 2, round(x)]).max() > 80)
         page.mouse.move(x, HEIGHT / 2)
         page.mouse.down()
@@ -117,6 +129,21 @@ def test_sliders_and_the_handle_move_the_robot_in_a_browser(viewer):
         enter(page, "panda_joint1", 1.25)
         until(lambda: (arm.q == expected).all())
 
+        box = number_box(page, "panda_joint1")
+        enter(page, "panda_joint1", 45)
+        until(lambda: arm.q[0] == float(box.input_value()) == robot.upper[0])
+        enter(page, "panda_joint1", "")
+        until(lambda: box.input_value() == str(robot.upper[0]))
+        page.get_by_text("-3.07 rad").wait_for()
+        page.get_by_text("Home pose").click()
+        until(lambda: (arm.q == robot.keyframe("home")).all() and box.input_value() == "0")
+        assert page.title() == "panda · jrbd"
+
+        # In a narrow window, the view is as wide as it was high.
+        page.set_viewport_size({"width": 640, "height": HEIGHT})
+        (own,) = (client.camera for client in viewer.server.get_clients().values())
+        until(lambda: own.aspect < 0.7 and np.isclose(np.tan(own.fov / 2) * own.aspect, np.tan(camera.fov / 2)))
+
 
 def test_a_browser_shows_terrain_a_ghost_a_skeleton_and_playback(viewer):
     robot = jrbd.load(MESHLESS, floating=True, convention="mujoco")
@@ -127,7 +154,7 @@ def test_a_browser_shows_terrain_a_ghost_a_skeleton_and_playback(viewer):
     viewer.add_controls(arm)
     qs = np.c_[np.tile(arm.q[:7], (11, 1)), np.linspace(0, 1, 11)]
     viewer.play({arm: qs, ghost: qs[:3]}, 1000.0)
-    viewer.server.initial_camera.look_at, viewer.server.initial_camera.position = (0, 1, 0.4), (3, 1, 1.2)
+    viewer.server.initial_camera.look_at, viewer.server.initial_camera.position = (0, 0, 0.4), (3, 0, 1.2)
 
     def shows_all():
         r, g, b = pixels(page)
@@ -135,12 +162,94 @@ def test_a_browser_shows_terrain_a_ghost_a_skeleton_and_playback(viewer):
         return min(terrain.sum(), joint.sum(), translucent.sum()) > 30
 
     with browse(viewer) as page:
-        page.get_by_text("Robot 'arm' lacks 1 mesh, so its skeleton is drawn.").wait_for()
+        assert "`" not in page.get_by_text("Robot 'arm' lacks 1 mesh, so its skeleton is drawn.").inner_text()
         until(shows_all)
         enter(page, "Step", 7)
         until(lambda: (arm.q == qs[7]).all() and (ghost.q == qs[2]).all())
         enter(page, "root_joint rz", 1)
-        until(lambda: np.allclose(arm.q, (0, 0, 0, np.cos(0.5), 0, 0, np.sin(0.5), 0.7)))
+        until(lambda: np.allclose(arm.q, (*qs[7, :3], np.cos(0.5), 0, 0, np.sin(0.5), 0.7)))
+
+
+def test_a_browser_seeks_in_a_plants_scene_and_shows_its_forces(viewer):
+    plant = jrbd.load_plant(BRICKS, obstacles=jrbd.Obstacles("sphere", [[0.05]], [[0.2, 0.2, -0.4]]))
+    figure = viewer.add_robot(plant)
+    xs = np.tile(plant.state(figure.q), (1001, 1))
+    xs[:, 1] = np.arange(1001) * 1e-6
+    viewer.play({figure: xs}, 0.01, inputs={figure: [-20.0]})
+
+    def shows(color):
+        planes = pixels(page)
+        return (planes[color] - np.delete(planes, color, 0).max(0) > 60).sum() > 20
+
+    with browse(viewer) as page:
+        page.get_by_text("Points: 5.").wait_for()
+        track, box = page.locator(".mantine-Slider-trackContainer").first, number_box(page, "Step")
+        for part in (0.25, 0.75, 0.5):
+            page.get_by_role("checkbox").first.check()
+            until(lambda: viewer._playback._playing.value)
+            track.click(position={"x": part * track.bounding_box()["width"], "y": 3})
+            until(lambda: not viewer._playback._playing.value)
+            until(lambda: figure.q[1] == xs[int(box.input_value()), 1])
+            assert abs(int(box.input_value()) - 1000 * part) < 40
+        until(lambda: shows(0) and shows(2))
+        page.get_by_role("checkbox").last.uncheck()
+        until(lambda: not shows(0))
+
+
+def test_a_plants_arrows_are_mujocos_contact_forces(viewer):
+    plant = jrbd.load_plant(BRICKS, obstacles=jrbd.Obstacles("sphere", [[0.05]], [[0.2, 0.2, -0.4]]))
+    figure, model = viewer.add_robot(plant), mujoco.MjModel.from_xml_string(BRICKS)
+    assert not figure.has_skeleton and len(figure._frames) == 3  # The ball has a shape, and no visual.
+    data = mujoco.MjData(model)
+    data.qvel[0], data.ctrl = 0.01, -20
+    mujoco.mj_forward(model, data)
+    x, wrench = np.r_[data.qpos, data.qvel], np.zeros(6)
+    figure.set(x, data.ctrl)
+    positions, forces, _ = figure._arrows.points
+    assert len(forces) == data.ncon == 5
+    for k, contact in enumerate(data.contact):
+        mujoco.mj_contactForce(model, data, k, wrench)
+        (own,) = forces[np.linalg.norm(positions - contact.pos, axis=1) < 1e-9]
+        assert_close(own, wrench[:3] @ contact.frame.reshape(3, 3), 1e-5)
+    figure.set(x)
+    assert not len(figure._arrows.points.forces)
+
+    for inputs, cause in (
+        (np.zeros((2, 1)), "dictionary"),
+        ({figure: np.zeros((2, 1))}, "has 2 steps, expected 3 or 4"),
+        ({figure: np.zeros((3, 2))}, r"expected \(steps, 1\)"),
+        ({figure: [np.nan]}, "not finite"),
+    ):
+        with pytest.raises(jrbd.Error, match=cause):
+            viewer.play({figure: [x] * 4}, 0.1, inputs=inputs)
+    with pytest.raises(jrbd.Error, match="need states"):
+        figure.set(data.qpos, [0])
+
+
+@pytest.mark.parametrize("convention", ["pinocchio", "mujoco"])
+def test_a_floating_robot_opens_on_the_floor(viewer, convention):
+    text = MESHLESS.replace("<mesh", "<box size='.2 .2 2'")
+    robot = jrbd.load(text, floating=True, convention=convention)
+    assert_close(viewer.add_robot(robot).q[:3], np.array([0, 0, 0.5]))
+    upside_down = robot.with_base((0, 0, 1), np.diag([1.0, -1, -1]))
+    assert_close(viewer.add_robot(upside_down).q[:3], np.array([0, 0, -0.5]))
+
+
+def test_gentle_terrain_is_shaded_by_its_relief(viewer):
+    x, y = np.mgrid[-2:2:21j, -2:2:21j]
+    viewer.add_terrain(jrbd.Terrain(0.05 * np.sin(3 * x) * np.sin(3 * y), 0.2))
+    parts = [node for node in viewer.server.scene._handle_from_node_name.values() if hasattr(node, "faces")]
+    assert sum(len(part.faces) for part in parts) == 800
+    darkest, *_, brightest = sorted(parts, key=lambda part: part.color)
+    assert brightest.color[1] > 2.5 * darkest.color[1]
+    assert brightest.vertices[:, 2].mean() > 0 > darkest.vertices[:, 2].mean()
+
+
+def test_a_corrupt_mesh_is_named_and_gets_no_advice_about_folders(viewer, tmp_path):
+    (tmp_path / "boom.stl").write_text("<b>not a mesh")
+    with pytest.warns(jrbd.ModelWarning, match="has 1 mesh that cannot be read.*boom.stl") as caught:
+        viewer.add_robot(jrbd.load(MESHLESS, mesh_paths=[tmp_path]))
+    assert "folders" not in str(caught[0].message)
 
 
 def test_playback_ends_at_the_last_step_of_each_robot(viewer):
@@ -206,6 +315,7 @@ def test_bad_input_is_refused(viewer):
         (lambda: viewer.play({figure: [[0, 0], [0, np.nan]]}, 0.1), r"not finite, first at index \[1, 1\]"),
         (lambda: viewer.play({figure: np.zeros((0, 2))}, 0.1), r"expected \(steps, 2\)"),
         (lambda: viewer.play({figure: np.zeros((3, 2))}, 0), "positive time"),
+        (lambda: viewer.play({figure: np.zeros((3, 4))}, 1, inputs={figure: [0]}), "this figure shows a Robot"),
         (lambda: jrbd.Viewer(port=70000), "`port` is 70000"),
         (lambda: jrbd.Viewer(""), "`host` is ''"),
         (lambda: (viewer.close(), viewer.add_robot(robot)), "closed"),

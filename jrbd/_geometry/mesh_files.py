@@ -10,11 +10,13 @@ from jrbd._errors import Error
 from jrbd._geometry.extra import viewer_package
 from jrbd._geometry.primitives import Surface
 
+NO_FILE = "there is no file"
+
 
 def read_mesh(file: str) -> list[Surface]:
     """The parts of a mesh in the file's own frame, each with the colour that the file gives it, if any."""
     if not os.path.isfile(file):
-        raise Error(f"there is no file {file}")
+        raise Error(f"{NO_FILE} {file}")
     suffix = Path(file).suffix.lower()
     trimesh = viewer_package("trimesh", "Reading mesh files")
     if suffix == ".dae":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jrbd._errors import Error
-from jrbd._geometry.mesh_files import read_mesh
+from jrbd._geometry.mesh_files import NO_FILE, read_mesh
 from jrbd._geometry.primitives import Surface, joined, primitive
 from jrbd._model.shapes import Shape, as_visual
 from jrbd._model.visuals import Triangles, Visual
@@ -65,9 +65,8 @@ def shape_surface(shape: Shape) -> Surface:
     try:
         return joined(_parts(as_visual(shape), read_mesh))
     except Error as error:
-        raise Error(
-            f"Shape {shape.name!r} needs its mesh, but {error}. Tell `load` where it is with `mesh_paths`."
-        ) from None
+        advice = " Tell `load` where it is with `mesh_paths`." if NO_FILE in str(error) else ""
+        raise Error(f"Shape {shape.name!r} needs its mesh, but {error}.{advice}") from None
 
 
 @functools.lru_cache(maxsize=256)

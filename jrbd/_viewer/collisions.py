@@ -12,14 +12,14 @@ from jrbd._collision.distances import least_exact_distances
 from jrbd._collision.obstacles import Obstacles
 from jrbd._errors import Error
 from jrbd._geometry.pairs import is_exact
-from jrbd._geometry.primitives import Surface, primitive
+from jrbd._geometry.primitives import Surface
 from jrbd._geometry.surfaces import shape_surface
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD
-from jrbd._viewer.figure import Figure, add_surface, frame_poses
+from jrbd._viewer.figure import Figure, add_surface, frame_poses, placed
+from jrbd._viewer.scenery import OBSTACLE, obstacle_surfaces
 
 _SHAPE = (0.2, 0.8, 0.4, 0.45)
-_OBSTACLE = (0.55, 0.6, 0.7, 0.8)
 _TOUCHING = (1.0, 0.1, 0.1)
 
 
@@ -36,10 +36,6 @@ class _Marked:
             self.node.color = tuple(round(255 * x) for x in (_TOUCHING if is_touching else self._color[:3]))
 
 
-def _placed(surface: Surface, position: Any, rotation: Any) -> Surface:
-    return surface._replace(vertices=surface.vertices @ np.reshape(rotation, (3, 3)).T + position)
-
-
 class _Shapes:
     """Those of one figure. They hang from its root, so that they hide with it."""
 
@@ -51,7 +47,7 @@ class _Shapes:
         self.missing: list[str] = []
         for i, shape in enumerate(figure.robot.shapes):
             try:
-                surface = _placed(shape_surface(shape), shape.position, shape.rotation)
+                surface = placed(shape_surface(shape), shape.position, shape.rotation)
             except Error as error:
                 self.missing.append(str(error))
             else:
@@ -98,11 +94,8 @@ class Collisions:
             for marked in self._marked:
                 marked.node.remove()
             self._obstacles, self._marked = obstacles, []
-            for each in obstacles:
-                rotations = itertools.repeat(np.eye(3)) if each.rotations is None else np.asarray(each.rotations)
-                for size, position, rotation in zip(np.asarray(each.sizes), np.asarray(each.positions), rotations):
-                    surface = _placed(primitive(each.shape, size), position, rotation)
-                    self._marked.append(_Marked(self._server, next(self._paths), surface, each.shape, _OBSTACLE))
+            for kind, surface in obstacle_surfaces(obstacles):
+                self._marked.append(_Marked(self._server, next(self._paths), surface, kind, OBSTACLE))
             self._update(self._shown)
 
     def notices(self) -> list[str]:

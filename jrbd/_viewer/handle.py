@@ -82,7 +82,7 @@ class Handle:
             if event.client is None or self._goal() == self._solved:
                 return
             q, residual, converged = self._solve()
-            self._figure._move(q, self._follow)
+            self._figure._move(np.asarray(q), self._follow)
             distance, angle = np.linalg.norm(np.reshape(residual, (2, 3)), axis=1)
             off = f"{1000 * distance:.1f} mm" + (f" and {np.degrees(angle):.1f}°" if self._turns.value else "")
             self._status.content = "Target reached." if converged else f"**Target not reached:** off by {off}."

@@ -23,6 +23,7 @@ class Sliders:
         self._kinds = {joint.name: joint.kind for joint in robot._tree.joints if joint.leader is None}
         self._sliders: dict[str, list[Any]] = {}
         self._angles: set[tuple[str, int]] = set()
+        server.gui.add_button("Home pose").on_click(lambda _: figure.set(figure._home))
         for joint, kind in self._kinds.items():
             part, self._sliders[joint] = robot.q_slice(joint), []
             limits = zip(robot.lower[part], robot.upper[part])
@@ -35,7 +36,8 @@ class Sliders:
                 lower = float(lower if np.isfinite(lower) else min(x, upper) - reach)
                 upper = float(upper if np.isfinite(upper) else max(x, lower) + reach)
                 step = 0.001 if upper - lower > 0.1 else 0.0001
-                slider = server.gui.add_slider(f"{joint} {label}".strip(), lower, upper, step, lower, marks=())
+                marks = tuple((end, f"{end:.3g} {'rad' if is_angle else 'm'}") for end in dict.fromkeys((lower, upper)))
+                slider = server.gui.add_slider(f"{joint} {label}".strip(), lower, upper, step, lower, marks=marks)
                 slider.on_update(functools.partial(self._moved, joint, k))
                 self._sliders[joint].append(slider)
         figure._listeners.append(self._follow)
@@ -58,10 +60,10 @@ class Sliders:
     def _moved(self, joint: str, k: int, event: Any) -> None:
         if event.client is None:  # The slider has only followed the figure.
             return
-        robot, value = self._figure.robot, event.target.value
+        robot, slider = self._figure.robot, event.target
         with self._figure._lock:
             q, values = self._figure.q, self._values(joint)
-            values[k] = value
+            values[k] = np.clip(slider.value, slider.min, slider.max)  # Its box sends whatever is typed.
             if self._kinds[joint] in WITH_QUATERNION:
                 xyzw = Rotation.from_rotvec(values[-3:]).as_quat()
                 values = np.r_[values[:-3], np.roll(xyzw, int(robot.convention == "mujoco"))]

@@ -1,7 +1,6 @@
-"""A scene of robots, obstacles and terrain, served to a browser."""
+"""A scene of robots, plants, obstacles and terrain, served to a browser."""
 
 import contextlib
-import html
 import io
 import itertools
 import numbers
@@ -17,16 +16,22 @@ from numpy.typing import ArrayLike
 from jrbd._collision.obstacles import Obstacles, are_valid
 from jrbd._errors import Error, ModelError, ModelWarning
 from jrbd._geometry.extra import viewer_package
+from jrbd._geometry.mesh_files import NO_FILE
 from jrbd._geometry.terrain import Terrain, terrain_surface
 from jrbd._model.robot import Robot
 from jrbd._model.visuals import Floats, checked_color
+from jrbd._simulation.plant.plant import Plant
+from jrbd._viewer import scenery
 from jrbd._viewer.collisions import Collisions
-from jrbd._viewer.figure import Figure, add_surface, check_single, configurations
+from jrbd._viewer.figure import Figure, check_single, checked_rows, sphere_around
 from jrbd._viewer.handle import Handle, chosen_frame
-from jrbd._viewer.playback import Playback
+from jrbd._viewer.page import Page
+from jrbd._viewer.plant_figure import PlantFigure
+from jrbd._viewer.playback import Playback, Trajectory
 
 _GHOST = (0.2, 0.55, 1.0)
-_GROUND = (0.62, 0.68, 0.55)
+_GLANCES = 8
+"""How many of a trajectory's steps the camera is aimed at."""
 _VIEW = np.array([0.55, -0.75, 0.37])
 """From what is shown towards the camera."""
 
@@ -53,16 +58,13 @@ class Viewer:
         _check_address(host, port)
         with contextlib.redirect_stdout(io.StringIO()):  # Drops viser's banner.
             self.server: Any = viser.ViserServer(host, int(port), label="jrbd", verbose=False)
-        # The share button would open a tunnel from the internet.
-        self.server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
-        self._grid = self.server.scene.add_grid(
-            "/grid", infinite_grid=True, cell_size=0.25, section_color=(170, 170, 170), fade_distance=30.0
-        )
+        self._page, self._grid = Page(self.server), scenery.add_grid(self.server, "/grid")
         self._paths = (f"/jrbd/{i}" for i in itertools.count())
         self._figures: list[Figure] = []
         self._collisions = Collisions(self.server, self._paths)
         self._told: set[str] = set()
         self._extents: list[np.ndarray] = []
+        self._aimed = np.zeros(0)
         self._playback: Playback | None = None
         self._closed = threading.Event()
 
@@ -73,33 +75,38 @@ class Viewer:
         return f"http://{f'[{host}]' if ':' in host else host}:{self.server.get_port()}"
 
     def add_robot(
-        self, robot: Robot, q: ArrayLike | None = None, *, color: ArrayLike | None = None, opacity: float = 1.0
+        self, robot: Robot | Plant, q: ArrayLike | None = None, *, color: ArrayLike | None = None, opacity: float = 1.0
     ) -> Figure:
         """Shows a robot. Where meshes are missing it draws the skeleton, and says so on the page and in a warning.
 
         Args:
-            robot: One robot. `robot.with_base` places it.
-            q: By default the keyframe `home`, or else the neutral configuration, moved within the limits.
+            robot: One robot, which `with_base` places. Or a plant, which is shown with its ground and its obstacles.
+            q: By default the keyframe `home`, or else the neutral configuration, moved within the limits and
+                raised out of the floor.
             color: Red, green and blue from 0 to 1, in place of the robot's own colours.
             opacity: From 0 to 1.
         """
         return self._add(robot, q, color, opacity)
 
     def add_ghost(
-        self, robot: Robot, q: ArrayLike | None = None, *, color: ArrayLike | None = _GHOST, opacity: float = 0.3
+        self,
+        robot: Robot | Plant,
+        q: ArrayLike | None = None,
+        *,
+        color: ArrayLike | None = _GHOST,
+        opacity: float = 0.3,
     ) -> Figure:
         """Shows a translucent robot of one colour, such as a reference or a goal. The arguments are `add_robot`'s."""
         return self._add(robot, q, color, opacity)
 
-    def add_terrain(self, terrain: Terrain, *, color: ArrayLike = _GROUND) -> None:
+    def add_terrain(self, terrain: Terrain, *, color: ArrayLike = scenery.GROUND) -> None:
         """Shows a terrain, in place of the grid."""
         self._check_open()
         check_single("terrain", terrain, Terrain)
-        surface = terrain_surface(terrain)
-        add_surface(self.server, next(self._paths), surface, _color(color), side="double", flat_shading=True)
+        scenery.add_terrain(self.server, next(self._paths), terrain, _color(color))
         self._grid.visible = False
         if not self._figures:
-            self._aim(surface.vertices)
+            self._aim(terrain_surface(terrain).vertices)
 
     def show_shapes(self, figure: Figure) -> None:
         """Draws a figure's collision shapes over it. Those that touch each other or an obstacle are red."""
@@ -113,13 +120,12 @@ class Viewer:
         sets = list(obstacles) if isinstance(obstacles, list | tuple) else [obstacles]
         for each in sets:
             check_single("obstacles", each, Obstacles)
-        if not are_valid(sets):  # pyright: ignore[reportArgumentType]
-            raise Error("`obstacles` holds NaN, so it cannot be drawn.")
+        _check_obstacles(sets)  # pyright: ignore[reportArgumentType]
         self._collisions.show_obstacles(sets)  # pyright: ignore[reportArgumentType]
         self._tell_of_collisions()
 
     def add_controls(self, figure: Figure, frame: str | None = None) -> None:
-        """Adds a slider for each joint of a figure, and a handle that drags `frame` by inverse kinematics.
+        """Adds a figure's joint sliders, a button for its home pose, and a handle that drags `frame` about.
 
         By default `frame` is one that is named like a tool, or else lies furthest down the tree.
         """
@@ -130,27 +136,45 @@ class Viewer:
         with figure._lock:
             if frame is not None:
                 with gui.add_folder(f"Drag {figure.robot.name}"):
-                    Handle(self.server, next(self._paths), figure, frame, 0.16 * _sphere(figure._extent())[1] + 0.04)
+                    _, radius = sphere_around(figure._extent(figure.q))
+                    Handle(self.server, next(self._paths), figure, frame, 0.16 * radius + 0.04)
             with gui.add_folder(f"Joints of {figure.robot.name}"):
                 Sliders(self.server, figure)
 
-    def play(self, trajectories: Mapping[Figure, ArrayLike], dt: float, *, loop: bool = True) -> None:
+    def play(
+        self,
+        trajectories: Mapping[Figure, ArrayLike],
+        dt: float,
+        *,
+        inputs: Mapping[Figure, ArrayLike] | None = None,
+        loop: bool = True,
+    ) -> None:
         """Starts to play, in place of what was playing, and returns at once. The page can pause and seek.
 
         Args:
             trajectories: For each figure, its configurations `(steps, nq)`, or its states as `rollout` gives them.
                 One that is shorter than the others stays at its last step.
             dt: The time between steps, in s.
+            inputs: For the figure of a plant, what was applied at each state, `(steps, nu)`, or one input that was
+                held. With them its contact forces are drawn. The last state's may be left out.
             loop: Whether to start again at the end.
         """
         if not isinstance(trajectories, Mapping) or not trajectories:
             raise Error("`trajectories` must be a dictionary like {figure: qs}, with figures from `add_robot`.")
-        for figure in trajectories:
+        inputs = {} if inputs is None else inputs
+        if not isinstance(inputs, Mapping) or not all(figure in trajectories for figure in inputs):
+            raise Error("`inputs` must be a dictionary like {figure: us}, with figures that are in `trajectories`.")
+        checked = {}
+        for figure, states in trajectories.items():
             self._check_figure(figure)
-        checked = {f: configurations(f"trajectories[{f.robot.name}]", f.robot, x, 2) for f, x in trajectories.items()}
+            xs = figure._checked(f"trajectories[{figure.robot.name}]", states, 2)
+            checked[figure] = Trajectory(xs, figure._inputs(f"inputs[{figure.robot.name}]", xs, inputs.get(figure)))
         if not 1e-12 <= (step := _number("dt", dt)) < np.inf:
             raise Error(f"`dt` is {dt}, expected a positive time.")
         self.stop()
+        for figure, trajectory in checked.items():
+            figure._prepare(*trajectory)
+        self._aim_along(checked)
         self._playback = Playback(self.server, checked, step, loop)
 
     def stop(self) -> None:
@@ -179,41 +203,58 @@ class Viewer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _add(self, robot: Robot, q: ArrayLike | None, color: ArrayLike | None, opacity: float) -> Figure:
+    def _add(self, shown: Robot | Plant, q: ArrayLike | None, color: ArrayLike | None, opacity: float) -> Figure:
         self._check_open()
-        check_single("robot", robot, Robot)
-        if q is None:
-            q = np.clip(dict(robot._tree.keyframes).get("home", robot._tree.neutral), robot.lower, robot.upper)
+        if not isinstance(shown, Robot | Plant):
+            raise Error(f"`robot` is a {type(shown).__name__}, expected a Robot or a Plant.")
+        check_single("robot", shown, type(shown))
         if not 0 <= (alpha := _number("opacity", opacity)) <= 1:
             raise Error(f"`opacity` is {opacity}, expected a number from 0 to 1.")
-        q, rgba = configurations("q", robot, q, 1), None if color is None else _color(color)
-        figure = Figure(self.server, next(self._paths), robot, q, rgba, alpha)
+        rgba, path = None if color is None else _color(color), next(self._paths)
+        robot = shown.robot if isinstance(shown, Plant) else shown
+        if q is not None:
+            checked_rows("q", q, 1, robot.nq, shown.nx if isinstance(shown, Plant) else robot.nq + robot.nv)
+        if isinstance(shown, Plant):
+            _check_obstacles(shown.obstacles)
+            figure = PlantFigure(self.server, path, shown, rgba, alpha)
+            self._grid.visible &= shown.ground is None or alpha < 1
+        else:
+            figure = Figure(self.server, path, robot, robot.visuals, rgba, alpha)
+        if q is not None:
+            figure.set(q)
+        if not self._figures:
+            self._page.set_title(f"{robot.name} · jrbd")
         if figure.has_skeleton and not any(other.robot._tree == robot._tree for other in self._figures):
             notice = _skeleton_notice(figure)
-            self._say(notice)
+            self._page.say(notice)
             warnings.warn("\n  - ".join([notice, *figure.missing]), ModelWarning, stacklevel=3)
         self._figures.append(figure)
-        self._extents.append(figure._extent())
+        self._extents.append(figure._extent(figure.q))
         self._aim(np.concatenate(self._extents))
-        self._grid.visible &= not any(visual.shape == "plane" for visual in robot.visuals)
+        self._grid.visible &= not figure._planes or alpha < 1
         return figure
 
     def _tell_of_collisions(self) -> None:
         for notice in self._collisions.notices():
             if notice not in self._told:
                 self._told.add(notice)
-                self._say(notice)
+                self._page.say(notice)
                 warnings.warn(notice, ModelWarning, stacklevel=3)
-
-    def _say(self, notice: str) -> None:
-        """Puts a notice at the top of the page's panel."""
-        style = "margin: 0.5em 0.75em; padding: 0.5em; font-size: 0.8em; background: #fff3bf; color: #333"
-        self.server.gui.add_html(f'<p style="{style}">{html.escape(notice)}</p>', order=-1)
 
     def _aim(self, points: np.ndarray) -> None:
         """Has a page that opens from now on show all of the points."""
-        (centre, radius), camera = _sphere(points), self.server.initial_camera
+        (centre, radius), camera = sphere_around(points), self.server.initial_camera
         camera.fov, camera.look_at, camera.position = np.radians(40), centre, centre + 3 * radius * _VIEW
+        self._aimed = np.array(camera.position)
+
+    def _aim_along(self, trajectories: Mapping[Figure, Trajectory]) -> None:
+        """So that nothing walks out of view. A camera that the user has placed is left there."""
+        if np.array_equal(self._aimed, self.server.initial_camera.position):
+            extents = list(self._extents)
+            for figure, (xs, _) in trajectories.items():
+                steps = np.linspace(0, len(xs) - 1, _GLANCES).astype(int)
+                extents += [figure._extent(x[: figure.robot.nq]) for x in xs[steps]]
+            self._aim(np.concatenate(extents))
 
     def _check_open(self) -> None:
         if self._closed.is_set():
@@ -241,21 +282,22 @@ def _check_address(host: str, port: int) -> None:
         raise Error(f"`host` is {host!r}, on which this computer cannot listen: {error}.") from None
 
 
+def _check_obstacles(sets: Sequence[Obstacles]) -> None:
+    if not are_valid(sets):
+        raise Error("`obstacles` holds NaN, so it cannot be drawn.")
+
+
 def _skeleton_notice(figure: Figure) -> str:
-    name, count = figure.robot.name, len(figure.missing)
-    if not count:
-        return f"Robot {name!r} has no visuals that move, so its skeleton is drawn."
-    return (
-        f"Robot {name!r} lacks {count} mesh{'es' * (count > 1)}, so its skeleton is drawn. "
-        "Give the folders to search with `mesh_paths` or --mesh-path."
-    )
+    def meshes(count: int) -> str:
+        return f"{count} mesh{'es' * (count > 1)}"
 
-
-def _sphere(points: np.ndarray) -> tuple[np.ndarray, float]:
-    """The centre and the radius of a sphere around the points."""
-    if not len(points):
-        return np.zeros(3), 1.0
-    return (points.min(0) + points.max(0)) / 2, max(float(np.linalg.norm(np.ptp(points, axis=0))) / 2, 0.02)
+    unreadable = [fault for fault in figure.missing if NO_FILE not in fault]
+    absent, name = len(figure.missing) - len(unreadable), figure.robot.name
+    faults = [f"lacks {meshes(absent)}"] * bool(absent)
+    faults += [f"has {meshes(len(unreadable))} that cannot be read"] * bool(unreadable)
+    sentences = [f"Robot {name!r} {' and '.join(faults) or 'has no visuals that move'}, so its skeleton is drawn."]
+    sentences += ["Give the folders to search with `mesh_paths` or `--mesh-path`."] * bool(absent)
+    return " ".join(sentences + [f"See {fault}." for fault in unreadable[:1]])
 
 
 def _number(name: str, value: Any) -> float:
