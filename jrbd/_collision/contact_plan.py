@@ -68,7 +68,7 @@ class Pair(NamedTuple, Generic[Whole, Real]):
 
 
 @dataclasses.dataclass(frozen=True)
-class Group:
+class ContactGroup:
     """Pairs whose contacts are computed by one piece of code, sorted by kind."""
 
     pairs: tuple[Pair, ...]
@@ -104,14 +104,14 @@ class Group:
 class ContactPlan(NamedTuple):
     parts: tuple[Part, ...] = ()
     """The robot's shapes, then the ground, then the obstacles."""
-    groups: tuple[Group, ...] = ()
+    groups: tuple[ContactGroup, ...] = ()
     windows: tuple[tuple[str, int], ...] = ()
     """For each kind of shape, how many cells a side of the terrain are looked at."""
     is_endless: bool = True
     """Whether the terrain goes on beyond its grid."""
 
 
-def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[Group, ...]:
+def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[ContactGroup, ...]:
     """The groups of these pairs, with at most `slots` in each pool."""
 
     def kinds(pair: Pair) -> Kinds:
@@ -123,8 +123,10 @@ def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[G
     def layout(pair: Pair) -> tuple[int, Kinds, int]:
         return POINTS[kinds(pair)], kinds(pair), -pair.condim
 
-    def group(members: list[Pair], slots: int | None = None, is_written_out: bool = False) -> Group:
-        return Group(tuple(members), tuple(map(kinds, members)), tuple(map(segments, members)), slots, is_written_out)
+    def group(members: list[Pair], slots: int | None = None, is_written_out: bool = False) -> ContactGroup:
+        return ContactGroup(
+            tuple(members), tuple(map(kinds, members)), tuple(map(segments, members)), slots, is_written_out
+        )
 
     pairs = sorted(pairs, key=layout)
     written, looped, with_world = [], [], []

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jrbd._collision.contact_plan import SOLID_COLLIDERS, ContactPlan, Group, Kinds, Pair, Part
+from jrbd._collision.contact_plan import SOLID_COLLIDERS, ContactGroup, ContactPlan, Kinds, Pair, Part
 from jrbd._geometry.box_contact import box_gap
 from jrbd._geometry.manifolds import Manifold
 from jrbd._geometry.pairs import Solid, separation
@@ -35,7 +35,7 @@ def bounding_radius(kind: str, size: Any) -> Scalar:
     return size.max() * (kind in ("sphere", "ellipsoid"))
 
 
-def pair_at(group: Group, index: Index, dtype: np.dtype) -> Pair:
+def pair_at(group: ContactGroup, index: Index, dtype: np.dtype) -> Pair:
     """One of a group's pairs, with an array in each field."""
     return Pair(*(looked_up(column, index, dtype) for column in zip(*group.pairs)))
 
@@ -87,7 +87,7 @@ class Scenery(NamedTuple):
         window = dict(self.plan.windows)[kinds[1]]
         return terrain_manifold(self.ground, window, kinds[1], met.second, met.radius, met.margin)
 
-    def manifold(self, group: Group, met: Encounter) -> Manifold:
+    def manifold(self, group: ContactGroup, met: Encounter) -> Manifold:
         """The points of one of a group's pairs."""
         cases = [lambda kinds=kinds: self._manifold(kinds, met).padded(group.points) for kinds in group.distinct_kinds]
         return jax.lax.switch(met.kind, cases)
@@ -119,7 +119,7 @@ class Scenery(NamedTuple):
             return may
         return jax.lax.cond(may, lambda: self._distance(kinds, pair) < pair.margin, lambda: jnp.array(False))
 
-    def touching(self, group: Group) -> tuple[Int[Array, " slots"], Index]:
+    def touching(self, group: ContactGroup) -> tuple[Int[Array, " slots"], Index]:
         """The pairs of a pool that touch, and how many do. If that exceeds the slots, the last ones have them."""
         still = self._replace(solids=jax.lax.stop_gradient(self.solids), radii=jax.lax.stop_gradient(self.radii))
         if self.ground is not None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jrbd._collision.contact_plan import Group, Pair
+from jrbd._collision.contact_plan import ContactGroup, Pair
 from jrbd._collision.contacts import Encounter, Index, Scenery, looked_up, pair_at
 from jrbd._constraints.penalties import Cone, Derivatives, Pyramid
 from jrbd._constraints.softness import Softness, response
@@ -84,7 +84,7 @@ class Contact(NamedTuple):
         return jax.vmap(self._kind.along)(self.penalties, rays, jnp.full(len(rays), t)).sum(0)
 
 
-def _signs(group: Group, segments: Int[Array, "2"], dtype: np.dtype) -> Float[Array, "moving_segments"]:
+def _signs(group: ContactGroup, segments: Int[Array, "2"], dtype: np.dtype) -> Float[Array, "moving_segments"]:
     """One at a contact's second segment, and minus one at its first."""
     signs = [
         (group.moving_segments == segments[k]).astype(dtype) if any(s[k] >= 0 for s in group.segments) else 0
@@ -117,7 +117,7 @@ class ContactRows(eqx.Module):
     zero for a contact that does not touch.
     """
 
-    group: Group = eqx.field(static=True)
+    group: ContactGroup = eqx.field(static=True)
     contacts: Contact
     count: Index
     """How many pairs touch."""
@@ -228,7 +228,7 @@ class _Meeting(NamedTuple):
     shortest: Scalar
 
 
-def _contact(group: Group, law: ContactLaw, scenery: Scenery, meeting: _Meeting) -> Contact:
+def _contact(group: ContactGroup, law: ContactLaw, scenery: Scenery, meeting: _Meeting) -> Contact:
     pair, softness, manifold = meeting.pair, meeting.softness, scenery.manifold(group, meeting.encounter)
     own_reference = jnp.stack([pair.friction_time, pair.friction_ratio])
     rubbing = jnp.where(law.is_elliptic & (own_reference != 0).any(), softness.at[:2].set(own_reference), softness)
@@ -247,7 +247,12 @@ def _contact(group: Group, law: ContactLaw, scenery: Scenery, meeting: _Meeting)
 
 
 def contact_rows(
-    group: Group, law: ContactLaw, materials: Materials, scenery: Scenery, velocities: PerSegment, shortest: Scalar
+    group: ContactGroup,
+    law: ContactLaw,
+    materials: Materials,
+    scenery: Scenery,
+    velocities: PerSegment,
+    shortest: Scalar,
 ) -> ContactRows:
     dtype, kinds = velocities.dtype, group.distinct_kinds
 
