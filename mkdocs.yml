@@ -2,8 +2,11 @@ site_name: jrbd
 site_description: Rigid-body dynamics in JAX, on compiled kernels
 theme:
   name: readthedocs
+exclude_docs: "*.py"
 nav:
   - index.md
+  - tutorial.md
+  - speed.md
   - Guide:
       - conventions.md
       - loading.md
