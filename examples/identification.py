@@ -44,11 +44,11 @@ def plot(time, torque, predictions, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a few iterations of the design")
+    parser.add_argument("--quick", action="store_true", help="fewer iterations of the design")
     parser.add_argument("--plot", default="identification.png", help="where to save the plot")
     options = parser.parse_args()
 
-    designed = jrbd.exciting_trajectory(nominal, 20.0, DT, harmonics=10, iterations=30 if options.quick else 300)
+    designed = jrbd.exciting_trajectory(nominal, 20.0, DT, harmonics=10, iterations=100 if options.quick else 300)
     other = jrbd.exciting_trajectory(nominal, 20.0, DT, harmonics=10, iterations=0, seed=1)
     print(f"Condition number: {other.condition:.0f} at random, {designed.condition:.0f} by design")
 

@@ -55,6 +55,7 @@ SAME_LOGS = {
     "units in the header": [
         csv(["Time (ms)", "q1 [°]", "q2_deg", "q3 (deg)", *NUMBERED[4:]], scaled(1000, 180 / np.pi))
     ],
+    "mN m": [csv([*NUMBERED[:6], "tau3 (mNm)"], TABLE * [1, 1, 1, 1, 1, 1, 1000])],
     "units as options": [csv(table=scaled(1000, 180 / np.pi)), "--degrees", "--time-unit", "ms"],
     "title and decimal commas": ["Run 7\n" + csv(delimiter=";").replace(".", ","), "--skip", "1", "--decimal", ","],
     "chosen": [csv(list("gfedcba"), TABLE[:, ::-1]), "--time", "a", "--positions", *"bcd", "--efforts", *"321"],
@@ -90,6 +91,11 @@ def test_logs_as_users_save_them_give_one_result(identify):
 def test_an_ambiguous_log_is_told_the_option(identify, text, message):
     status, output = identify(text)
     assert status == 1 and re.search(f"jrbd: error: .*log.csv.*{message}", output), output
+
+
+def test_degrees_on_joints_with_no_limits_are_pointed_out(identify, tmp_path):
+    jrbd.save(ARM.replace(lower=-np.inf, upper=np.inf), tmp_path / "arm.urdf")
+    assert "give --degrees" in identify(csv(table=scaled(q=180 / np.pi)), "--fit", "offset")[1]
 
 
 def test_one_command_weighs_a_payload_that_mujoco_carried(tmp_path, capsys, monkeypatch):

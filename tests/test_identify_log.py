@@ -161,6 +161,7 @@ def test_takes_a_free_base_whose_quaternion_flips():
         (lambda t, q, e: dict(t=1000 * t), "milliseconds"),
         (lambda t, q, e: dict(t=0 * t), "does not advance"),
         (lambda t, q, e: dict(q=np.degrees(q)), "'waist' travels.*degrees"),
+        (lambda t, q, e: dict(q=45 + q), "'waist' passes its limits.*degrees"),
         (lambda t, q, e: dict(q=0 * q), "excite nothing"),
         (lambda t, q, e: dict(q=q / 1000), "excite nothing"),
         (lambda t, q, e: dict(q=q.T), r"`q` has shape \(3, 4000\)"),

@@ -13,6 +13,7 @@ DEGREE = math.pi / 180
 _TIME_UNITS = SECONDS | {"sec": 1.0, "secs": 1.0, "seconds": 1.0, "msec": 1e-3, "millis": 1e-3, "milliseconds": 1e-3}
 _TIME_UNITS |= {"μs": 1e-6, "usec": 1e-6, "micros": 1e-6, "microseconds": 1e-6, "nanoseconds": 1e-9}
 _POSITION_UNITS = {"rad": 1.0, "radians": 1.0, "m": 1.0, "mm": 1e-3} | dict.fromkeys(("deg", "degrees", "°"), DEGREE)
+_UNITS = {"time": _TIME_UNITS, "positions": _POSITION_UNITS, "efforts": {"mnm": 1e-3, "nmm": 1e-3}}
 _WORDS = {
     "time": {"t", "time", "times", "timestamp", "stamp", "elapsed", "sec", "secs", "seconds"},
     "positions": {"q", "qpos", "pos", "position", "positions", "angle", "angles", "theta", "enc", "encoder"},
@@ -34,7 +35,7 @@ class Column(NamedTuple):
 
     def unit(self, role: str) -> float | None:
         """In SI, if its name gives one."""
-        units = _TIME_UNITS if role == "time" else _POSITION_UNITS
+        units = _UNITS[role]
         return next((units[word] for word in reversed(self.words) if word in units), None)
 
 
@@ -103,7 +104,7 @@ def _is_for(role: str, words: Sequence[str]) -> bool:
 
 def _is_plain(role: str, words: Sequence[str]) -> bool:
     """Whether these words say nothing else, as `cmd` in `tau_cmd` does."""
-    known = _WORDS[role] | _FILLERS | _TIME_UNITS.keys() | _POSITION_UNITS.keys()
+    known = _WORDS[role] | _FILLERS | {word for units in _UNITS.values() for word in units}
     return all(word in known or word.isdigit() for word in words)
 
 

@@ -75,6 +75,10 @@ def _prepared(robot: Robot, options: argparse.Namespace) -> PreparedLog:
     table = read_log(robot, options)
     print(f"{robot.name}, from {len(table.t):,} rows of {options.log.name}")
     print_sections({"Columns": _columns(robot, table.matches)})
+    # A joint with no limits may really make many turns, so this is no reason to refuse.
+    is_endless = robot._tree.is_angle & np.isinf(robot.upper - robot.lower)
+    if not options.degrees and (abs(table.q[:, is_endless]) > 4 * np.pi).any():
+        print("  Some angles exceed two turns, and are taken as radians. If they are in degrees, give --degrees.")
     try:
         return PreparedLog(robot, table.t, table.q, table.effort, options.fit, options.payload, options.cutoff)
     except UnitError as error:

@@ -59,6 +59,7 @@ def read_log(robot: Robot, options: argparse.Namespace) -> LogTable:
     for i, column in enumerate(matches["positions"].columns):
         is_degrees = options.degrees and robot._tree.is_angle[i]
         q[:, i] *= DEGREE if is_degrees else column.unit("positions") or 1.0
+    effort *= [column.unit("efforts") or 1.0 for column in matches["efforts"].columns]
     return LogTable(t, q, effort, matches)
 
 

@@ -113,10 +113,13 @@ def _refuse_other_units(robot: Robot, q: np.ndarray, rows: np.ndarray) -> None:
     for joint in robot.joint_names:
         for i in range(robot.nq)[robot.q_slice(joint)]:
             is_angle, allowed = robot._tree.is_angle[i], robot.upper[i] - robot.lower[i]
-            travel = np.ptp(np.percentile(q[rows, i], [1, 99]))
+            low, high = np.percentile(q[rows, i], [1, 99])
+            travel, overshoot = high - low, max(robot.lower[i] - low, high - robot.upper[i])
             if travel > max(2 * allowed, 2.1 * np.pi * is_angle):
                 cause = f"Joint {joint!r} travels {travel:.4g}, and its limits allow {allowed:.4g}."
                 raise UnitError(cause, "degrees" if is_angle else "millimetres")
+            if is_angle and overshoot > 2.1 * np.pi:  # No wrapping takes an angle so far.
+                raise UnitError(f"Joint {joint!r} passes its limits by {overshoot:.4g}.", "degrees")
 
 
 def _run(robot: Robot, stamps: np.ndarray, period: float, q: np.ndarray, effort: np.ndarray, rows: np.ndarray) -> Run:
