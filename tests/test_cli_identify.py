@@ -93,6 +93,15 @@ def test_an_ambiguous_log_is_told_the_option(identify, text, message):
     assert status == 1 and re.search(f"jrbd: error: .*log.csv.*{message}", output), output
 
 
+def test_a_joint_that_is_not_logged_can_be_locked(identify, tmp_path):
+    expected = weighed(identify(csv())[1])
+    finger = """<link name="finger"/><joint name="grip" type="prismatic"><parent link="tool"/><child link="finger"/>
+      <limit lower="0" upper="0.04" effort="1" velocity="1"/></joint></robot>"""
+    (tmp_path / "arm.urdf").write_text((tmp_path / "arm.urdf").read_text().replace("</robot>", finger))
+    assert "--lock grip" in identify(csv())[1] and "--lock JOINT" in identify(csv(NUMBERED))[1]
+    assert weighed(identify(csv(), "--lock", "grip=0.02")[1]) == expected
+
+
 def test_degrees_on_joints_with_no_limits_are_pointed_out(identify, tmp_path):
     jrbd.save(ARM.replace(lower=-np.inf, upper=np.inf), tmp_path / "arm.urdf")
     assert "give --degrees" in identify(csv(table=scaled(q=180 / np.pi)), "--fit", "offset")[1]

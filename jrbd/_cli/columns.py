@@ -22,6 +22,7 @@ _WORDS = {
 _OTHER_QUANTITIES = {"v", "dq", "qd", "qdot", "qvel", "vel", "velocity", "speed", "ddq", "qdd", "acc", "acceleration"}
 _NOT_MEASURED = {"des", "desired", "ref", "reference", "target", "goal", "setpoint", "err", "error", "ext", "external"}
 _FILLERS = {"j", "joint", "axis", "field", "state", "states", "meas", "measured", "actual", "nm", "n", "a"}
+_LOCK_ADVICE = " If a joint is not logged since it does not move, give --lock JOINT."
 
 
 class Column(NamedTuple):
@@ -128,7 +129,8 @@ def _by_joint(role: str, columns: list[Column], layouts: list[list[str]], robot:
             return Match([column for joint in dict.fromkeys(layout) for column in found[joint]], "by joint name")
     joint = next(joint for joint in layouts[-1] if len(found[joint]) != layouts[-1].count(joint))
     problem = f"could be any of {_listed(found[joint])}" if found[joint] else "are in no column, though others' are"
-    raise Error(f"The {role} of joint {joint!r} {problem}. Name the columns with --{role}.")
+    remedy = "" if found[joint] else f", or give --lock {joint} if it does not move"
+    raise Error(f"The {role} of joint {joint!r} {problem}. Name the columns with --{role}{remedy}.")
 
 
 def _by_word(role: str, columns: list[Column], layouts: dict[str, list[list[str]]]) -> Match | None:
@@ -144,7 +146,7 @@ def _by_word(role: str, columns: list[Column], layouts: dict[str, list[list[str]
             return Match(group, "by name" if role == "time" else "by order")
     raise Error(
         f"The {role} need {_counts(layouts[role])} of the columns, and could be in {_listed(named)}. "
-        f"Choose with --{role}."
+        f"Choose with --{role}.{_LOCK_ADVICE if len(named) < len(layouts[role][-1]) else ''}"
     )
 
 
@@ -161,5 +163,5 @@ def _by_order(columns: list[Column], layouts: dict[str, list[list[str]]]) -> dic
     wanted = ", ".join(f"{_counts(options)} for the {role}" for role, options in layouts.items())
     raise Error(
         f"The columns cannot be matched: there must be {wanted}, and there are {_listed(columns) or 'none left'}. "
-        f"Name them with {' and '.join(f'--{role}' for role in layouts)}."
+        f"Name them with {' and '.join(f'--{role}' for role in layouts)}.{_LOCK_ADVICE}"
     )

@@ -18,6 +18,9 @@ def add_file_arguments(parser: argparse.ArgumentParser, default: str | None = No
     parser.add_argument("--floating", action="store_true", help="give the root link a free joint")
     parser.add_argument("--no-mimic", dest="mimic", action="store_false", help="ignore <mimic>")
     parser.add_argument("--rotors", action="store_true", help="read Drake's rotor inertias as armature")
+    parser.add_argument(
+        "--lock", metavar="JOINT[=VALUE]", type=_locked, action="append", help="weld a joint, by default at 0"
+    )
     parser.add_argument("--srdf", metavar="FILE", type=Path, help="an SRDF, for disabled pairs and named states")
     parser.add_argument(
         "--mesh-path", metavar="FOLDER", type=Path, action="append", help="where to look for meshes and packages"
@@ -47,10 +50,19 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.removesuffix(":"), value
 
 
+def _locked(text: str) -> tuple[str, list[float]]:
+    joint, equals, values = text.rpartition("=")
+    try:
+        return (joint, [float(x) for x in values.split(",")]) if equals else (text, [0.0])
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{values!r} is not a number") from None
+
+
 def load_file(options: argparse.Namespace, **more: Any) -> tuple[Robot, list[str]]:
     """The robot, and each thing that loading it warns of."""
     chosen = {name: getattr(options, name) for name in ("floating", "mimic", "rotors", "srdf")}
     chosen |= {"mesh_paths": options.mesh_path, "arguments": dict(options.argument or ())}
+    chosen["lock"] = dict(options.lock) if options.lock else None
     with recorded_warnings() as findings:
         robot = load(options.file, **chosen, **more)
     return robot, findings
