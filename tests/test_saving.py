@@ -113,9 +113,11 @@ def test_a_damaged_json_is_refused(damage, message, tmp_path):
 
 def test_json_takes_only_the_options_that_can_act(tmp_path):
     jrbd.save(released.every_kind(), tmp_path / "robot.json")
-    for option in (dict(floating=True), dict(lock={"revolute_joint": 0}), dict(convention="mujoco"), dict(actuated=[])):
+    for option in (dict(floating=True), dict(lock={"revolute_joint": 0}), dict(convention="mujoco")):
         with pytest.raises(jrbd.ModelError, match=f"`{next(iter(option))}` cannot be used"):
             jrbd.load(tmp_path / "robot.json", **option)
+    driven = jrbd.load(tmp_path / "robot.json", actuated=["revolute_joint", "free_joint"])
+    assert driven.actuated_indices.tolist() == [6, *range(6)] and driven.input_limit[:2].tolist() == [3.5, np.inf]
     (tmp_path / "planar.stl").touch()
     assert jrbd.load(tmp_path / "robot.json", mesh_paths=tmp_path).visuals[2].file == str(tmp_path / "planar.stl")
 

@@ -62,7 +62,7 @@ def load_file(options: argparse.Namespace, **more: Any) -> tuple[Robot, list[str
     """The robot, and each thing that loading it warns of."""
     chosen = {name: getattr(options, name) for name in ("floating", "mimic", "rotors", "srdf")}
     chosen |= {"mesh_paths": options.mesh_path, "arguments": dict(options.argument or ())}
-    chosen["lock"] = dict(options.lock) if options.lock else None
+    chosen["lock"] = dict(options.lock or ()) | more.pop("lock", {})
     with recorded_warnings() as findings:
         robot = load(options.file, **chosen, **more)
     return robot, findings

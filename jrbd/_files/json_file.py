@@ -11,7 +11,7 @@ import json
 import math
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -70,6 +70,19 @@ def from_json(text: str, directory: Path, folders: Sequence[Path]) -> Robot:
         return _robot(stored._replace(tree=_with_meshes_found(stored.tree, directory, folders)))
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise ModelError(f"The file is damaged or has been edited: {str(error).rstrip('.')}.") from None
+
+
+def with_actuated(robot: Robot, joints: Any) -> Robot:
+    """The robot with `u` on these joints. One that had no input is bounded by its effort limit."""
+    if isinstance(joints, str | set | frozenset) or not isinstance(joints, Iterable):
+        raise Error(f"`actuated` is {joints!r}, expected a list of joint names, in the order of `u`.")
+    dofs = [dof for joint in joints for dof in range(robot.nv)[robot.v_slice(joint)]]
+    if len(set(dofs)) < len(dofs):
+        raise Error("`actuated` lists a joint twice.")
+    limits = robot.effort_limit.copy()
+    limits[robot.actuated_indices] = robot.input_limit
+    tree = dataclasses.replace(robot._tree, actuated_indices=tuple(dofs), input_limit=tuple(limits[dofs].tolist()))
+    return dataclasses.replace(robot, _tree=tree)
 
 
 def _robot(stored: _Stored) -> Robot:

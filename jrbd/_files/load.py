@@ -15,7 +15,7 @@ from jrbd._arrays import check_flag
 from jrbd._building.description import Description
 from jrbd._errors import Error, ModelError
 from jrbd._files.document import Element, cleaned, parse, read_text
-from jrbd._files.json_file import from_json
+from jrbd._files.json_file import from_json, with_actuated
 from jrbd._files.limits import MAX_BYTES, MAX_JSON_BYTES
 from jrbd._files.mesh_paths import checked_folders, find_mesh
 from jrbd._files.mjcf.compile import Compiled, compile_mjcf, mujoco_module
@@ -104,8 +104,9 @@ def _read_file(
         if _is_json(text, path):
             robot = from_json(text, directory, folders)
             description = Description(robot.name, robot.convention, np.asarray(robot.gravity))
-            given = dict(floating=floating, mimic=not mimic, lock=lock, actuated=actuated is not None, rotors=rotors)
+            given = dict(floating=floating, mimic=not mimic, lock=lock, rotors=rotors)
             _refuse_options(given | {"convention": convention not in (None, robot.convention)})
+            robot = robot if actuated is None else with_actuated(robot, actuated)
         else:
             root = parse(cleaned(text))
             _refuse_other_formats(root)
