@@ -56,12 +56,27 @@ def test_a_bad_file_gives_one_line_and_a_failure(command, name, capsys):
     assert not output.out
 
 
-@pytest.mark.parametrize("file", [[], [str(INPUTS / "accept/free_and_ball_unnormalised_quats.xml")]])
-def test_demo_converges(file, capsys):
-    assert main(["demo", *file, "--batch", "8"]) == 0
+def test_demo_converges(capsys):
+    assert main(["demo", "--batch", "8"]) == 0
     output = capsys.readouterr().out
     assert float(re.search(r"Final position error .* worst (\S+)", output)[1]) < 2e-3
     assert "steps/s" in output
+
+
+def test_demo_stands_a_floating_robot_on_the_ground(tmp_path, capsys):
+    # Its mast leans so far that it would topple as the file has it.
+    (tmp_path / "mast.xml").write_text(
+        """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
+        <body pos="1 0 1"><freejoint name="prop"/><geom size=".1"/></body>
+        <body><freejoint/><geom type="box" size=".1 .1 .01"/>
+        <body pos="0 0 .1"><joint type="ball"/><geom type="capsule" size=".04" fromto="0 0 0 .4 0 .5"/></body>
+        </body></worldbody></mujoco>"""
+    )
+    assert main(["demo", str(tmp_path / "mast.xml"), "--batch", "8"]) == 0
+    output = capsys.readouterr().out
+    assert "loose objects: 'prop'" in output and "stands on 4 points" in output and "8 of 8" in output
+    assert float(re.search(r"\n +0 +(\S+)", output)[1]) > 1e-2
+    assert float(re.search(r"Final position error .* worst (\S+)", output)[1]) < 2e-3
 
 
 def test_demo_locks_a_joint_that_moves_no_mass(capsys):

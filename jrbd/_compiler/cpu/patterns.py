@@ -75,7 +75,8 @@ def pattern_of(args: Sequence[Any], kwargs: dict[str, Any], inputs_of: Callable[
             return Number(number, type(value)) if isinstance(value, float) else Array(number, value.dtype, value.shape)
         if value is None or type(value) in (bool, int, float, str):
             return Same(value)
-        if isinstance(value, jax.Array) or (callable(value) and jax.tree_util.all_leaves([value])):
+        is_function = callable(value) and jax.tree_util.all_leaves([value])
+        if isinstance(value, jax.Array) or bool(is_function):
             return Same(value, or_equal=False)
         if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
             return Items(type(value), list(map(describe, value)))
