@@ -1,5 +1,8 @@
 """The loops that very large robots take in place of straight-line code, tried on small ones."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 from checks import assert_close, assert_differentiable
@@ -8,6 +11,7 @@ from trees import random_tree
 
 import jrbd
 from jrbd._dynamics import mass, terms
+from jrbd._linalg import box_qp
 
 
 @pytest.fixture
@@ -47,3 +51,17 @@ def test_osc_inertia_by_a_loop(case, as_large):
 def test_the_loops_are_differentiable(as_large, leaders):
     case = random_tree(0, ("spherical", "prismatic", "revolute"), (-1, 0, 0), leaders)
     assert_differentiable(jrbd.forward_dynamics_gradient, as_large(case.robot), *case.state())
+
+
+def test_differential_ik_by_loops(as_large, monkeypatch):
+    robot, rng = jrbd.robots.panda(), np.random.default_rng(0)
+    q, twists = robot.keyframe("home"), rng.normal(size=(5, 6))
+
+    def velocities(robot, twists):
+        return jrbd.differential_ik(robot, q, "panda_hand_tcp", twists, 0.01, damping=1e-3).v
+
+    expected = jax.vjp(functools.partial(velocities, robot), twists)
+    assert (abs(expected[0]) == robot.velocity_limit).any()
+    monkeypatch.setattr(box_qp, "_STRAIGHT_VARIABLES", 0)
+    actual = jax.vjp(functools.partial(velocities, as_large(robot)), twists)
+    assert_close(*([v, pull(v)] for v, pull in (actual, expected)), 1e-9)

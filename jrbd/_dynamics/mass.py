@@ -13,7 +13,7 @@ from jrbd._dynamics.rnea import torques
 from jrbd._errors import ModelError
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
 from jrbd._kinematics.junctions import Junction, inwards, junctions_at, on_segments
-from jrbd._linalg.factors import factors, inverse_of, pivot_reciprocals, solve, swept_inverse
+from jrbd._linalg.factors import factors, inverse_of, looped_solve, pivot_reciprocals, solve
 from jrbd._model.configuration import Q, Scalar, V, folded
 from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD, Tree
@@ -74,7 +74,7 @@ def _inverts_by_loop(tree: Tree) -> bool:
     return _products(tree)[1] > _STRAIGHT_PRODUCTS and not tree.has_followers
 
 
-def _is_swept(robot: Robot) -> bool:
+def _eliminates_by_loop(robot: Robot) -> bool:
     return robot.nv > _STRAIGHT_FACTORS and robot._tree.has_followers
 
 
@@ -102,15 +102,17 @@ def minv(robot: Robot, q: Q) -> Square:
     if _inverts_by_loop(robot._tree):
         return _by_columns(robot, articulated_accelerations, q)
     M = crba(robot, q)
-    return swept_inverse(M) if _is_swept(robot) else inverse_of(factors(M), q.dtype)
+    if _eliminates_by_loop(robot):
+        return symmetric(looped_solve(M, jnp.eye(robot.nv, dtype=q.dtype)))
+    return inverse_of(factors(M), q.dtype)
 
 
 def solve_mass(robot: Robot, q: Q, rows: Float[Array, "n nv"]) -> Float[Array, "n nv"]:
     """The accelerations that each row of torques gives, at rest and without gravity."""
     if _inverts_by_loop(robot._tree):
         return _at_rest(robot, articulated_accelerations, q, rows)
-    if _is_swept(robot):
-        return rows @ minv(robot, q)
+    if _eliminates_by_loop(robot):
+        return looped_solve(crba(robot, q), rows.T).T
     return jax.vmap(solve, (None, 0))(factors(crba(robot, q)), rows)
 
 

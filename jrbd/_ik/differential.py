@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -14,7 +15,7 @@ from jrbd._errors import Error
 from jrbd._ik.approach import Programme, minimize_keeping_clear
 from jrbd._ik.selection import checked_clearance, selected
 from jrbd._kinematics.jacobians import Reference, frame_jacobian
-from jrbd._linalg.box_qp import minimize_in_box
+from jrbd._linalg.box_qp import is_large, minimize_in_box
 from jrbd._model.configuration import Q, Scalar, V
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import symmetric
@@ -119,7 +120,9 @@ def _differential_ik(
     points = [None] * len(frames) if point is None else point
     J = jnp.vstack([frame_jacobian(robot, q, f, point=p, reference=reference) for f, p in zip(frames, points)])[:, dofs]
     weighed = J.T * weights.ravel()
-    H, eps = symmetric(weighed @ J), jnp.finfo(q.dtype).eps
+    # What a loop makes stays in a table, and then all arithmetic on it is loops too.
+    H = jax.lax.map(lambda row: row @ J, weighed) if is_large(len(dofs)) else symmetric(weighed @ J)
+    eps = jnp.finfo(q.dtype).eps
     damping = jnp.maximum((1e-4 if eps > 1e-10 else 1e-6) if damping is None else damping, 4 * eps * (1 + jnp.trace(H)))
     g = -weighed @ twist.ravel() - damping * (zero if posture_velocity is None else posture_velocity)[dofs]
 

@@ -7,18 +7,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jrbd._linalg.factors import Column, Square, factors, solve
+from jrbd._linalg.factors import Column, Square, factors, looped_solve, solve
+
+# With more, the straight-line factors of a dense matrix take too long to compile.
+_STRAIGHT_VARIABLES = 64
+
+
+def is_large(variables: int) -> bool:
+    return variables > _STRAIGHT_VARIABLES
 
 
 def restricted(H: Square, g: Column, x: Column, is_held: Array) -> tuple[Square, Column]:
     """The linear system of the minimum over the other variables, with these held at their values in `x`."""
     held = jnp.where(is_held, x, 0)
-    reduced = jnp.where(is_held[:, None] | is_held, jnp.eye(len(g), dtype=g.dtype), H)
+    reduced = jnp.where(is_held[:, None], jnp.eye(len(g), dtype=g.dtype), jnp.where(is_held, 0, H))
     return reduced, jnp.where(is_held, held, -g - H @ held)
 
 
 def _with_held(H: Square, g: Column, x: Column, is_held: Array) -> Column:
     matrix, right = restricted(H, g, x, is_held)
+    if is_large(len(g)):
+        return looped_solve(matrix, right[:, None])[:, 0]
     return solve(factors(matrix), right)
 
 

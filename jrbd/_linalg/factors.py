@@ -4,14 +4,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
-
-from jrbd.spatial._algebra import symmetric
 
 Square = Float[Array, "n n"]
 Column = Float[Array, "n"]
 Factors = list[tuple[Float[Array, "1"], Float[Array, "k"]]]
 """For each row k of `M = Lᵀ D L`, the reciprocal of D's entry, and L's entries before its diagonal of ones."""
+
+_STAGES = 4
 
 
 def factors(M: Square) -> Factors:
@@ -59,15 +60,25 @@ def inverse_of(factored: Factors, dtype: Any) -> Square:
     return inverse
 
 
-def swept_inverse(M: Square) -> Square:
-    """The inverse as a loop, whose code is only as large as the matrix: the sweep operator.
+def _eliminate_first_column(rows: Float[Array, "n m"], k: Array) -> tuple[Float[Array, "n m"], None]:
+    """Row `k` is the pivot's. The other columns move one to the left, so that no index changes from step to step."""
+    pivot_row = rows[k, 1:] / rows[k, 0]
 
-    Each step sweeps the first row and column and moves them last, so that no index changes from step to step.
-    """
+    def reduced(numbered: tuple[Array, Array]) -> Array:
+        i, row = numbered
+        return jnp.pad(jnp.where(i == k, pivot_row, row[1:] - row[0] * pivot_row), (0, 1))
 
-    def sweep(M: Square, _: None) -> tuple[Square, None]:
-        scale = 1 / M[:1, :1]
-        row = M[:1, 1:] * scale
-        return jnp.block([[symmetric(M[1:, 1:] - M[1:, :1] * row), row.T], [row, -scale]]), None
+    return jax.lax.map(reduced, (jnp.arange(len(rows), dtype=k.dtype), rows)), None
 
-    return -jax.lax.scan(sweep, M, length=len(M))[0]
+
+def looped_solve(M: Square, right: Float[Array, "n k"]) -> Float[Array, "n k"]:
+    """`M⁻¹ right` by Gauss-Jordan elimination in loops, whose code is only as long as a few of the matrix's rows."""
+
+    def eliminate(_: Any, right: Array) -> Array:
+        rows = jnp.hstack([M, right])
+        # Each stage drops the columns that it has emptied.
+        for steps in np.array_split(np.arange(len(M), dtype=np.int32), min(_STAGES, len(M))):
+            rows = jax.lax.scan(_eliminate_first_column, rows, steps)[0][:, : -len(steps)]
+        return rows
+
+    return jax.lax.custom_linear_solve(lambda x: M @ x, right, eliminate, symmetric=True)
