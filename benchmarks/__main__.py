@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.groups import GROUPS
 from benchmarks.harness import machine, tables
 
-PEERS = ("Pinocchio", "MuJoCo", "MJX", "frax")
+PEERS = ("Pinocchio", "CasADi", "MuJoCo", "MJX", "frax")
 
 
 def main() -> None:

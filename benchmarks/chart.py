@@ -14,7 +14,11 @@ def forward_dynamics(page: str) -> dict[str, dict[str, float]]:
     lines = page[slice(*find_markers(page, "dynamics"))].splitlines()
     header, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|"))
     return {
-        robot: {name: float(x.split()[0].replace(",", "")) for name, x in zip(header[2:], cells) if x not in ("", DASH)}
+        robot: {
+            name: float(cell.split()[0].replace(",", ""))
+            for name, cell in zip(header[2:], cells)
+            if cell not in ("", DASH) and name != "float32"
+        }
         for robot, function, *cells in rows
         if function == "`forward_dynamics`"
     }

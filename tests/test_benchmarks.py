@@ -27,9 +27,9 @@ def test_compares_with_the_peers_and_updates_a_page(tmp_path):
 
 
 def test_pinocchio_agrees_on_kinematics_derivatives_and_a_control_loop():
-    result = benchmarks("kinematics", "derivatives", "control_loop", "--robot", "cartpole")
+    result = benchmarks("kinematics", "derivatives", "rollouts", "control_loop", "--robot", "cartpole")
     assert result.returncode == 0, result.stderr
-    assert [line.count("×") for line in result.stdout.splitlines() if line.startswith("| cartpole")] == [1] * 9
+    assert [line.count("×") for line in result.stdout.splitlines() if line.startswith("| cartpole")] == [1] * 12
 
 
 @pytest.mark.parametrize(

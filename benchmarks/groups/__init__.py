@@ -4,6 +4,7 @@ GROUPS = (
     "dynamics",
     "kinematics",
     "derivatives",
+    "rollouts",
     "constraints",
     "arithmetic",
     "ilqr",

@@ -8,6 +8,7 @@ import numpy as np
 
 import jrbd
 from benchmarks.harness.comparison import compare
+from benchmarks.harness.generated import generated_c
 from benchmarks.harness.libraries import batched, chained, frax, mjx, mujoco, pinocchio, pinocchio_batched
 from benchmarks.harness.peer_dynamics import frax_forward, frax_inverse, mjx_forward, mjx_inverse
 
@@ -68,6 +69,7 @@ ROWS = {
     "`inverse_dynamics`": [
         batched(jrbd.inverse_dynamics),
         pinocchio_batched("rneaInParallel"),
+        generated_c("rnea"),
         mujoco(_mujoco_rne, read=lambda model, data: data.qfrc_inverse + model.dof_armature * data.qacc),
         mjx(mjx_inverse),
         frax(frax_inverse),
@@ -75,6 +77,7 @@ ROWS = {
     "`forward_dynamics`": [
         batched(jrbd.forward_dynamics),
         pinocchio_batched("abaInParallel"),
+        generated_c("aba"),
         mujoco(mj.mj_forward, read=lambda _, data: data.qacc),
         mjx(mjx_forward),
         frax(frax_forward),
@@ -95,7 +98,7 @@ ROWS = {
         mjx(gradient(mjx_forward), read=_without_q),
         frax(gradient(frax_forward), read=_without_q),
     ],
-    "one state inside `scan`": [chained(jrbd.forward_dynamics), pinocchio_batched("abaInParallel")],
+    "one state inside `scan`": [chained(jrbd.forward_dynamics), pinocchio_batched("abaInParallel"), generated_c("aba")],
 }
 
 run = functools.partial(compare, ROWS)

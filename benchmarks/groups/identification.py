@@ -43,7 +43,7 @@ def gradient_temporaries(subject):
 
 def run(subjects, peers):
     speeds = compare({"`inverse_dynamics_regressor`": _REGRESSOR}, subjects, peers)
-    header = ["Robot", "Regressor (ns)", *(f"{peer}'s (ns)" for peer in speeds.header[3:])]
+    header = ["Robot", "Regressor (ns)", "In float32", *(f"{peer}'s (ns)" for peer in speeds.header[4:])]
     header += ["Samples", "`identify` (s)", "`identify` (MB)", "Gradient (MB)"]
     table = Table("On one core, in float64. In brackets, the peer's time over jrbd's.", header, 1, notes=speeds.notes)
     for subject, row in zip(subjects, speeds.rows):

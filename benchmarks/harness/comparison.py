@@ -15,17 +15,20 @@ Rows = dict[str, list[Entry]]
 """For each row's name, jrbd's entry and then those of the peers."""
 
 _TOLERANCE = 1e-7
-_CAPTION = "Nanoseconds per state on one core, in float64. In brackets, the peer's time over jrbd's."
+_CAPTION = "Nanoseconds per state on one core, in float64 unless marked. In brackets, the peer's time over jrbd's."
 
 
 def compare(rows: Rows, subjects: Sequence[Subject], peers: Sequence[str]) -> Table:
     entered = {entry.library for entries in rows.values() for entry in entries}
     peers = [peer for peer in dict.fromkeys(peers) if peer in entered]
-    table = Table(_CAPTION, ["Robot", "Function", "jrbd", *peers])
+    singles = ["float32"] if any(ours.in_float32 for ours, *_ in rows.values()) else []
+    table = Table(_CAPTION, ["Robot", "Function", "jrbd", *singles, *peers])
     for subject in subjects:
         for name, (ours, *theirs) in rows.items():
-            calls, cells = {"jrbd": ours.calls(subject)}, dict.fromkeys(peers, "")
+            calls, cells = {"jrbd": ours.calls(subject)}, dict.fromkeys(singles + peers, "")
             expected = calls["jrbd"][0].value()
+            if ours.in_float32:
+                calls["float32"] = ours.in_float32(subject)
             for entry in (entry for entry in theirs if entry.library in peers):
                 try:
                     calls[entry.library] = [checked(call, expected, name) for call in entry.calls(subject)]
@@ -36,6 +39,8 @@ def compare(rows: Rows, subjects: Sequence[Subject], peers: Sequence[str]) -> Ta
                     cells[entry.library] = table.dash(f"{entry.library} on {subject.name}: {headline}.")
             times = _fastest(calls)
             own = times.pop("jrbd")
+            if ours.in_float32:
+                cells["float32"] = figure(times.pop("float32") * 1e9)
             cells |= {peer: f"{figure(time * 1e9)} ({figure(time / own)}×)" for peer, time in times.items()}
             table.add(subject.name, name, figure(own * 1e9), *cells.values())
     return table

@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     library: str
     calls: Callable[[Subject], list[Call]]
     """Alternatives, of which the fastest counts."""
+    in_float32: Callable[[Subject], list[Call]] | None = None
 
 
 def _same(result: Any) -> Any:
@@ -44,11 +45,11 @@ def _jitted(function: Callable, arguments: Any, states: int, read: Callable, **o
 def batched(function: Callable, *, arity: int = 3, states: int = BATCH, read: Callable = _same) -> Entry:
     """jrbd's `function(robot, *state)` under `jit` and `vmap`. The robot is an argument, not a constant."""
 
-    def calls(subject: Subject) -> list[Call]:
-        mapped = jax.vmap(function, (None, *[0] * arity))
-        return [_jitted(mapped, (subject.robot, *subject.states(states)[:arity]), states, read)]
+    def calls(subject: Subject, dtype: type = np.float64) -> list[Call]:
+        mapped, arrays = jax.vmap(function, (None, *[0] * arity)), subject.states(states)[:arity]
+        return [_jitted(mapped, (subject.robot, *(x.astype(dtype) for x in arrays)), states, read)]
 
-    return Entry("jrbd", calls)
+    return Entry("jrbd", calls, functools.partial(calls, dtype=np.float32))
 
 
 def chained(function: Callable, *, steps: int = 1000) -> Entry:
