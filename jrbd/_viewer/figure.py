@@ -84,8 +84,16 @@ class Figure:
     """
 
     def __init__(
-        self, server: Any, path: str, robot: Robot, visuals: Sequence[Visual], color: Floats | None, opacity: float
+        self,
+        server: Any,
+        path: str,
+        robot: Robot,
+        q: ArrayLike | None,
+        color: Floats | None,
+        opacity: float,
+        visuals: Sequence[Visual] | None = None,
     ) -> None:
+        visuals = robot.visuals if visuals is None else visuals
         self.robot, self._server, self._lock = robot, server, threading.RLock()
         self._listeners: list[Callable[[], None]] = []
         surfaces, self.missing = visual_surfaces(visuals)
@@ -115,6 +123,8 @@ class Figure:
             *rgb, alpha = color or own
             options = {"flat_shading": is_flat, "cast_shadow": opacity == 1, "receive_shadow": opacity == 1}
             add_surface(server, f"{path}/{places[frame]}/{k}", joined(parts), (*rgb, alpha * opacity), **options)
+        if q is not None:
+            self.set(q)
 
     @property
     def q(self) -> np.ndarray:

@@ -33,7 +33,7 @@ class PlantFigure(Figure):
 
     def __init__(self, server: Any, path: str, plant: Plant, color: Floats | None, opacity: float) -> None:
         self.plant, self._arrows = plant, None
-        super().__init__(server, path, plant.robot, _visuals_of(plant), color, opacity)
+        super().__init__(server, path, plant.robot, None, color, opacity, _visuals_of(plant))
         if opacity < 1:
             return
         if isinstance(plant.ground, Terrain):

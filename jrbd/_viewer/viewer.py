@@ -219,7 +219,7 @@ class Viewer:
             figure = PlantFigure(self.server, path, shown, rgba, alpha)
             self._grid.visible &= shown.ground is None or alpha < 1
         else:
-            figure = Figure(self.server, path, robot, robot.visuals, rgba, alpha)
+            figure = Figure(self.server, path, robot, None, rgba, alpha)
         if q is not None:
             figure.set(q)
         if not self._figures:
