@@ -3,6 +3,8 @@ site_description: Rigid-body dynamics in JAX, on compiled kernels
 theme:
   name: readthedocs
 exclude_docs: "*.py"
+validation:
+  anchors: warn
 nav:
   - index.md
   - tutorial.md
