@@ -99,7 +99,7 @@ class Viewer:
         """Shows a translucent robot of one colour, such as a reference or a goal. The arguments are `add_robot`'s."""
         return self._add(robot, q, color, opacity)
 
-    def add_terrain(self, terrain: Terrain, *, color: ArrayLike = scenery.GROUND) -> None:
+    def add_terrain(self, terrain: Terrain, *, color: ArrayLike = scenery.GROUND[:3]) -> None:
         """Shows a terrain, in place of the grid."""
         self._check_open()
         check_single("terrain", terrain, Terrain)
