@@ -130,7 +130,7 @@ def test_says_where_a_gain_cannot_be_told_from_a_mass():
 
 
 def test_says_that_a_fit_is_poor():
-    with pytest.warns(jrbd.DataWarning, match="The fit is poor"):
+    with pytest.warns(jrbd.DataWarning, match=r"The fit is poor.*fit `gain` too"):
         jrbd.identify_log(ARM, *logged(), payload="tool", fit="offset")
 
 

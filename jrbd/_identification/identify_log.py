@@ -166,7 +166,7 @@ class PreparedLog:
         # A real joint's slow errors are often as large as its sensor's noise, of which the filter leaves only a little.
         noise = np.where(self.motion.is_driven, abs(result.gain) * self.motion.noise, np.inf)
         if complaint := misfit.complaint(robot, np.nan_to_num(result.residual), noise / 3, torque):
-            yield complaint
+            yield complaint + ("" if "gain" in self.words else " If the efforts' scale may be off, fit `gain` too.")
 
         of_data, of_prior = (np.linalg.norm(part, axis=1) for part in np.split(root.scale, [len(equations.samples)], 1))
         is_untold = (of_prior > of_data / 2) & (of_prior * abs(result.gain) > _UNTOLD) & (samples > 0)
