@@ -1,7 +1,6 @@
 """Runs JAX programs as a GPU would: each kernel is compiled to PTX, which `ptx_machine` then executes."""
 
 import functools
-import importlib
 import itertools
 import re
 from unittest import mock
@@ -25,8 +24,7 @@ def _mention(ref, number):
     """Mosaic orders a kernel's parameters as it likes. This puts a comment in the PTX that says which one a ref is."""
 
     def lowered(memory):
-        pointer = importlib.import_module("jax.experimental.mosaic.gpu.utils").memref_ptr(memory)
-        nothing = unstable.mlir_ir.Type.parse("!llvm.void")
+        pointer, nothing = mosaic.pointer_to(memory), unstable.mlir_ir.Type.parse("!llvm.void")
         mosaic._dialect("llvm").inline_asm(nothing, [pointer], f"// array {number} is $0", "l", has_side_effects=True)
         return []
 

@@ -16,6 +16,7 @@ from jrbd._compiler.gpu.schedule import most_alive
 from jrbd._compiler.gpu.spans import Sink, Threads, TiledRows, Workspace
 from jrbd._compiler.graph.nodes import (
     F64,
+    FLOATS,
     I64,
     Node,
     Table,
@@ -153,6 +154,8 @@ class Kernel:
 
         def load(i: int) -> Any:
             (slab, position, step), t = self._homes[i], nodes[i][1]
+            if self._grid.together > 1 and slab.layout == "shared" and t in FLOATS:
+                return mosaic.load_alone(refs[slab], position)
             span = slab_span(slab)._replace(type=entry_type(t), start=position, step=step)
             return span if isinstance(t, Table) else span.read()
 

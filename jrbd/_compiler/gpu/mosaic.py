@@ -128,6 +128,23 @@ def load(ref: Any, index: Any, offset: int) -> Any:
     return _in_mosaic(lowered, [ref.dtype], ref, index)[0]
 
 
+def load_alone(ref: Any, position: int) -> Any:
+    """An operand's float. LLVM would load its neighbours with it, and they would hold registers until their turn."""
+    size = ref.dtype.itemsize
+
+    def lowered(memory: Any) -> list[Any]:
+        llvm, ir = _dialect("llvm"), unstable.mlir_ir
+        address = llvm.addrspacecast(ir.Type.parse("!llvm.ptr<1>"), pointer_to(memory))
+        code, registers = f"ld.global.nc.f{8 * size} $0, [$1+{size * position}];", "=f,l" if size == 4 else "=d,l"
+        return [llvm.inline_asm(ir.MemRefType(memory.type).element_type, [address], code, registers)]
+
+    return _in_mosaic(lowered, [ref.dtype], ref)[0]
+
+
+def pointer_to(memory: Any) -> Any:
+    return importlib.import_module("jax.experimental.mosaic.gpu.utils").memref_ptr(memory)
+
+
 def store(ref: Any, index: Any, offset: int, value: Any) -> None:
     def lowered(memory: Any, i: Any, x: Any) -> list[Any]:
         _dialect("memref").store(x, memory, _address(i, offset))
