@@ -97,10 +97,10 @@ def test_assembly_gives_llvms_bits(name, case, monkeypatch):
         patch.setattr(engine, "register", spy)
         patch.setattr(target, "host", lambda: AVX2 if name == "AVX2" else AVX512)
         actual = results(*case)
-    # With more buffers than pointers, a segment is left to LLVM.
+    # With more buffers than pointers, a stretch is left to LLVM.
     assert [" asm " in text for text in texts] == [case[-1] < 12] * 2
     assert name == "AVX2" or case[-1] > 12 or "{1to" in texts[0]
-    monkeypatch.setattr(target.Target, "is_assembled", False)
+    monkeypatch.setattr(target.Processor, "is_assembled", False)
     expected = results(*case)
     assert all(np.isfinite(x).all() and x.std() > 0.01 for x in expected[0])
     jax.tree.map(np.testing.assert_array_equal, actual, expected)

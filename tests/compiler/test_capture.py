@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from leaves import assert_same_leaves
 
 import jrbd
 from jrbd._compiler.cpu import cpython, runner
@@ -20,12 +21,6 @@ from jrbd._compiler.cpu import cpython, runner
 ROBOT = jrbd.robots.cartpole()
 Q, V, TAU = np.random.default_rng(0).normal(size=(3, 2))
 both = pytest.mark.parametrize("capture", [jrbd.capture, jrbd.numpy.capture], ids=["jax", "numpy"])
-
-
-def assert_same(actual, expected):
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        np.testing.assert_allclose(a, b, rtol=1e-12, atol=1e-12)
 
 
 @both
@@ -44,7 +39,7 @@ def test_traces_once_and_keeps_its_arguments_live(capture, batch):
         for v, dt in [(V, 0.2), (V[::-1], np.float64(0.3)), ([1, 2], 1), (jnp.asarray(V), np.array(0.4))]:
             result = captured(robot, q, v, dt)
             assert isinstance(result, jrbd.State)
-            assert_same(result, jrbd.integrator(robot, q, v, TAU, dt))
+            assert_same_leaves(result, jrbd.integrator(robot, q, v, TAU, dt))
     assert traces == [1]
 
 
@@ -96,7 +91,7 @@ def test_keeps_its_precision_whatever_the_later_mode():
         single, on_numpy = jrbd.capture(jrbd.crba, ROBOT, Q), jrbd.numpy.capture(jrbd.numpy.crba, ROBOT, Q)
         widened = jrbd.numpy.capture(jrbd.crba, ROBOT, Q.astype(np.float32))
         results = [double(ROBOT, Q), on_numpy(ROBOT, Q)]
-    assert_same(results, [jrbd.crba(ROBOT, Q)] * 2)
+    assert_same_leaves(results, [jrbd.crba(ROBOT, Q)] * 2)
     assert single(ROBOT, Q).dtype == np.float32 and widened(ROBOT, Q.astype(np.float32)).dtype == np.float64
 
 
@@ -105,8 +100,8 @@ def test_arrays_that_the_kernel_cannot_read_in_place():
     captured = jrbd.numpy.capture(lambda A: A @ A.T, A)
     unaligned = np.frombuffer(b"\0" + A.tobytes(), offset=1).reshape(2, 3)
     for x in (np.asfortranarray(A), np.repeat(A, 2, 1)[:, ::2], unaligned, pickle.loads(pickle.dumps(A))):
-        assert_same(captured(x), A @ A.T)
-    assert_same(captured(A.astype(">f8")), A @ A.T)
+        assert_same_leaves(captured(x), A @ A.T)
+    assert_same_leaves(captured(A.astype(">f8")), A @ A.T)
 
 
 def test_sees_changes_inside_its_examples():
@@ -114,14 +109,14 @@ def test_sees_changes_inside_its_examples():
     gravity = jrbd.numpy.capture(jrbd.generalized_gravity, robot, Q)
     scaled = jrbd.numpy.capture(lambda gains, q: gains["kp"] * q, gains, Q)
     robot.gravity[:], gains["kp"] = 0, 3.0
-    assert_same([gravity(robot, Q), scaled(gains, Q)], [0 * Q, 3 * Q])
+    assert_same_leaves([gravity(robot, Q), scaled(gains, Q)], [0 * Q, 3 * Q])
 
 
 def test_a_network_is_an_argument_like_any_other():
     networks = [eqx.nn.MLP(2, 2, 3, 1, key=jax.random.key(seed)) for seed in range(2)]
     captured = jrbd.numpy.capture(lambda network, q: network(q), networks[0], Q)
     assert inspect.isbuiltin(captured)
-    assert_same([captured(network, V) for network in networks], [network(V) for network in networks])
+    assert_same_leaves([captured(network, V) for network in networks], [network(V) for network in networks])
 
 
 def test_results_are_fresh_and_of_any_type():
@@ -132,7 +127,7 @@ def test_results_are_fresh_and_of_any_type():
     captured = jrbd.numpy.capture(f, *args)
     first, second = captured(*args), captured(*args)
     assert inspect.isbuiltin(captured)
-    assert_same(first, f(*map(jnp.asarray, args)))
+    assert_same_leaves(first, f(*map(jnp.asarray, args)))
     assert all(y.flags.owndata and y.flags.writeable and y is not second[key] for key, y in first.items())
 
 
@@ -193,6 +188,6 @@ def test_goes_through_xla_where_no_one_kernel_will_do(monkeypatch):
     ]:
         captured = jrbd.numpy.capture(f, *args)
         assert not inspect.isbuiltin(captured)
-        assert_same(captured(*args), f(*args))
+        assert_same_leaves(captured(*args), f(*args))
     monkeypatch.setattr(cpython, "layout_is_known", lambda: False)
-    assert_same(jrbd.numpy.capture(jnp.sin, Q)(Q), np.sin(Q))
+    assert_same_leaves(jrbd.numpy.capture(jnp.sin, Q)(Q), np.sin(Q))

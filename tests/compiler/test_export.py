@@ -12,18 +12,12 @@ import numpy as np
 import pytest
 import scipy.special
 from functions import FUNCTIONS, arguments, guarded_loop
+from leaves import assert_same_leaves
 from table_functions import TABLE_FUNCTIONS
 
 import jrbd
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
-
-
-def assert_same(actual, expected):
-    for k, (a, b) in enumerate(zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)):
-        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {k}"
-        tolerance = 1e-6 if a.dtype == np.float32 else 1e-12
-        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, err_msg=f"result {k}")
 
 
 def swaps(x, A, i):
@@ -42,11 +36,11 @@ def test_every_kind_of_node(name):
     expected, states = jax.vmap(jrbd.fuse(f))(*args), list(zip(*args))
     rows = [jax.tree.map(lambda y, k=k: np.asarray(y)[k], expected) for k in range(7)]
     exported = jrbd.export(f, *states[0])
-    assert_same(exported(*args), expected)
-    assert_same(exported(*states[3]), rows[3])
+    assert_same_leaves(exported(*args), expected)
+    assert_same_leaves(exported(*states[3]), rows[3])
     if shutil.which("cc"):
         in_c = jrbd.export(f, *states[0], target="c")
-        assert_same([in_c(*state) for state in states], rows)
+        assert_same_leaves([in_c(*state) for state in states], rows)
 
 
 def test_numpy_source_runs_alone_with_live_parameters_and_broadcasts(tmp_path):
@@ -92,17 +86,17 @@ def test_c_source_is_strict_c99_and_runs_alone(tmp_path):
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
     subprocess.run(["cc", *flags, "main.c", "-o", "main", "-lm"], cwd=tmp_path, check=True)
     printed = subprocess.run([tmp_path / "main"], capture_output=True, text=True, check=True).stdout
-    assert_same(np.array(printed.split(), float), np.asarray(jax.grad(cost)(q, 1.0)))
+    assert_same_leaves(np.array(printed.split(), float), np.asarray(jax.grad(cost)(q, 1.0)))
 
 
 def test_takes_pytrees_or_leaves_and_keeps_other_arguments_fixed():
     robot, q = jrbd.robots.cartpole(), np.array([0.2, 0.3])
     frame, other = robot.frame_names[-1], robot.frame_names[0]
     exported, expected = jrbd.export(jrbd.frame_jacobian, robot, q, frame), jrbd.frame_jacobian(robot, q, frame)
-    assert_same(exported(robot, q, frame), expected)
-    assert_same(exported(*jax.tree.leaves(robot), q.tolist()), expected)
+    assert_same_leaves(exported(robot, q, frame), expected)
+    assert_same_leaves(exported(*jax.tree.leaves(robot), q.tolist()), expected)
     scaled = jrbd.export(lambda gains, q: gains["kp"] * q, {"kp": 1.0}, q)
-    assert_same([scaled({"kp": 2.0}, q), scaled(2.0, q)], [2 * q] * 2)
+    assert_same_leaves([scaled({"kp": 2.0}, q), scaled(2.0, q)], [2 * q] * 2)
     assert isinstance(jrbd.export(jrbd.com, robot, q)(robot, q), jrbd.CenterOfMass)
     with pytest.raises(jrbd.Error, match=f"`frame` is '{other}'"):
         exported(robot, q, other)
@@ -113,7 +107,7 @@ def test_takes_pytrees_or_leaves_and_keeps_other_arguments_fixed():
 
 
 def test_no_arguments_and_empty_arrays():
-    assert_same(jrbd.export(lambda: jnp.arange(2.0))(), np.arange(2.0))
+    assert_same_leaves(jrbd.export(lambda: jnp.arange(2.0))(), np.arange(2.0))
     assert jrbd.export(lambda x, y: (x, y), np.zeros(0), 1.0)(np.zeros(0), np.ones(3))[0].shape == (3, 0)
 
 
@@ -161,7 +155,7 @@ def test_arguments_may_be_named_like_the_sources_own_variables():
         return y * y + batch * range - pack + a["b"] * a_b
 
     args = 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, {"b": 7.0}, 8.0
-    assert_same(jrbd.export(pack, *args)(*args), pack(*args))
+    assert_same_leaves(jrbd.export(pack, *args)(*args), pack(*args))
 
 
 def test_error_functions_need_only_numpy():

@@ -16,7 +16,7 @@ import jrbd
 from jrbd._compiler import primitive
 from jrbd._compiler.cpu import engine, target
 
-WINDOWS = target.Target("x86_64-pc-windows-msvc", "haswell", "+avx,+avx2,+fma")
+WINDOWS = target.Processor("x86_64-pc-windows-msvc", "haswell", "+avx,+avx2,+fma")
 
 
 def test_windows_keeps_the_registers_that_its_callers_count_on(monkeypatch):
@@ -41,8 +41,8 @@ def test_the_linker_that_windows_has():
     script = """if True:
         import numpy as np, jrbd
         from jrbd._compiler.cpu import target
-        target.Target.is_windows = True
-        target.Target.object_triple = target.host().triple
+        target.Processor.is_windows = True
+        target.Processor.object_triple = target.host().triple
         robot, q = jrbd.robots.cartpole(), np.linspace(0, 1e6, 100_000).reshape(-1, 2)
         expected = jrbd.numpy.minv(robot.replace(backend="xla"), q)
         assert np.allclose(jrbd.numpy.minv(robot, q), expected) and np.allclose(jrbd.numpy.minv(robot, q), expected)

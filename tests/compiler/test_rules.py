@@ -7,6 +7,7 @@ import pytest
 from functions import FUNCTIONS, arguments, guarded_loop
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from leaves import assert_same_leaves
 from table_functions import TABLE_FUNCTIONS
 
 import jrbd
@@ -16,32 +17,26 @@ from jrbd._compiler.scalarize import scalarize
 CASES = FUNCTIONS | TABLE_FUNCTIONS
 
 
-def assert_same(actual, expected, tolerance):
-    for k, (a, b) in enumerate(zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)):
-        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {k}"
-        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, err_msg=f"result {k}")
-
-
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("name", CASES)
 def test_rules_match_xla(name, dtype):
     f, args = CASES[name], arguments(19, dtype)
     with jax.enable_x64(dtype == np.float64):
         batch = jax.jit(jax.vmap(jrbd.fuse(f)))(*args)
-        assert_same(batch, jax.jit(jax.vmap(f))(*args), 1e-11 if dtype == np.float64 else 2e-3)
-        assert_same(jrbd.fuse(f)(*(x[17] for x in args)), jax.tree.map(lambda y: y[17], batch), 0)
+        assert_same_leaves(batch, jax.jit(jax.vmap(f))(*args), 1e-11 if dtype == np.float64 else 2e-3)
+        assert_same_leaves(jrbd.fuse(f)(*(x[17] for x in args)), jax.tree.map(lambda y: y[17], batch), 0)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_shared_operands_give_the_same_bits(name):
     f, (x, A, i) = jrbd.fuse(CASES[name]), arguments(5)
     shared = jax.vmap(f, (0, None, None))(x, A[0], i[0])
-    assert_same(shared, jax.vmap(f)(x, A[[0] * 5], i[[0] * 5]), 0)
+    assert_same_leaves(shared, jax.vmap(f)(x, A[[0] * 5], i[[0] * 5]), 0)
 
 
 def test_a_loop_in_a_branch_that_is_not_taken_does_not_run():
     x = arguments(19)[0]
-    assert_same(jax.vmap(jrbd.fuse(guarded_loop))(x), jnp.stack([guarded_loop(row) for row in x]), 0)
+    assert_same_leaves(jax.vmap(jrbd.fuse(guarded_loop))(x), jnp.stack([guarded_loop(row) for row in x]), 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -94,7 +89,7 @@ def test_random_functions_and_their_gradients(steps):
         return y, pull(x)
 
     p, x = np.array([0.3, -0.7, 0.9]), np.random.default_rng(0).uniform(-1, 1, (11, 3))
-    assert_same(jax.jit(outcome, static_argnums=0)(jrbd.fuse(f)), jax.jit(outcome, static_argnums=0)(f), 1e-10)
+    assert_same_leaves(jax.jit(outcome, static_argnums=0)(jrbd.fuse(f)), jax.jit(outcome, static_argnums=0)(f), 1e-10)
 
 
 def test_a_large_output_of_one_problem_is_copied_by_a_loop():
@@ -103,7 +98,7 @@ def test_a_large_output_of_one_problem_is_copied_by_a_loop():
         return jnp.concatenate([rows.T, -rows.T, jnp.tile(x[:, None], 99), rows.T[:, :9] * 2, jnp.eye(8)], 1), rows > 0
 
     x = np.linspace(-1, 2, 8)
-    assert_same(jrbd.fuse(f)(x), jax.jit(f)(x), 1e-14)
+    assert_same_leaves(jrbd.fuse(f)(x), jax.jit(f)(x), 1e-14)
 
 
 def everything(x, A, i):
@@ -122,12 +117,12 @@ def test_other_instruction_sets(cpu, features, dtype, monkeypatch):
     args = arguments(19, dtype)
     with jax.enable_x64(dtype == np.float64):
         actual, expected = jax.vmap(jrbd.fuse(everything))(*args), jax.jit(jax.vmap(everything))(*args)
-    assert_same(actual, expected, 1e-11 if dtype == np.float64 else 2e-3)
+    assert_same_leaves(actual, expected, 1e-11 if dtype == np.float64 else 2e-3)
 
 
 @pytest.mark.parametrize("build", [kernel.batch_kernel, kernel.single_kernel])
 def test_compiles_for_aarch64(build):
-    arm = target.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+    arm = target.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     jaxpr = jax.make_jaxpr(everything)(*(x[0] for x in arguments(1)))
     buffers = ([kernel.Buffer(str(a.dtype), a.size, "each") for a in x] for x in (jaxpr.in_avals, jaxpr.out_avals))
     code = engine.object_code(build(scalarize(jaxpr), *buffers, arm).ir, arm)

@@ -15,11 +15,11 @@ from jrbd._compiler.cpu.plan import (
     Repeat,
     ScatterAdd,
     Scratch,
-    Segment,
     Step,
     Store,
+    Stretch,
 )
-from jrbd._compiler.cpu.target import Target
+from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.contract import contracted
 from jrbd._compiler.graph.nodes import (
     BOOL,
@@ -43,12 +43,12 @@ from jrbd._compiler.graph.nodes import (
 )
 from jrbd._compiler.graph.uniform import uniform_in_body
 
-SEGMENT_LENGTH = 600
-# A plain segment, with its loads and stores, fits the processor's cache of decoded instructions.
+STRETCH_LENGTH = 600
+# A plain stretch, with its loads and stores, fits the processor's cache of decoded instructions.
 PLAIN_LENGTHS = range(48, 1500)
 
 
-def prepared(function: Function, target: Target) -> Function:
+def prepared(function: Function, target: Processor) -> Function:
     return contracted(function) if target.has_fma else function
 
 
@@ -115,11 +115,11 @@ class Block:
     ) -> None:
         self.scratch, self.nodes, self.homes, self.uniform, self.lanes = scratch, nodes, homes, uniform, lanes
         self.steps: list[Step] = []
-        self._segments: dict[int, Segment] = {}
+        self._stretches: dict[int, Stretch] = {}
         self._places: dict[tuple[int, str], Place] = {}
         self._results: dict[int, list[Place]] = {}
         self._is_sealed = False
-        """Whether the last segment is to take no more."""
+        """Whether the last stretch is to take no more."""
         items = _grouped(nodes, [i for i in order if nodes[i][0] not in LEAVES])
         work = [item for item in items if isinstance(item, list) or not _is_alias(nodes[item])]
         plain_types = iter(_plain_types(nodes, work) if scratch.target.is_assembled else [None] * len(work))
@@ -147,7 +147,7 @@ class Block:
             self._results[i] = self._loop(args, param)
         elif kind == "pack":
             self.homes[i] = self._stage(args, [t.type] * t.size).slots[0]
-            self._is_sealed = True  # A segment makes its copies last, so it could not load from this table.
+            self._is_sealed = True  # A stretch makes its copies last, so it could not load from this table.
         elif kind == "join":
             self.homes[i] = self._join(t, args)
         elif kind == "scatter_add":
@@ -155,14 +155,14 @@ class Block:
             count = self.nodes[node_of(args[0])][1].size
             self.steps.append(ScatterAdd(t, count, self.table_of(args[0]), self.table_of(args[1]), self.homes[i]))
         else:
-            segment = self._segments[i] = self._open_segment(plain)
-            segment.order.append(i)
+            stretch = self._stretches[i] = self._open_stretch(plain)
+            stretch.order.append(i)
 
-    def _open_segment(self, plain: str | None = None) -> Segment:
+    def _open_stretch(self, plain: str | None = None) -> Stretch:
         last = self.steps[-1] if self.steps and not self._is_sealed else None
-        length = PLAIN_LENGTHS.stop if plain else SEGMENT_LENGTH
-        if not isinstance(last, Segment) or last.plain != plain or len(last.order) + len(last.copies) >= length:
-            last = Segment(self.nodes, self.homes, self.uniform, self.lanes, plain)
+        length = PLAIN_LENGTHS.stop if plain else STRETCH_LENGTH
+        if not isinstance(last, Stretch) or last.plain != plain or len(last.order) + len(last.copies) >= length:
+            last = Stretch(self.nodes, self.homes, self.uniform, self.lanes, plain)
             self.steps.append(last)
             self._is_sealed = False
         return last
@@ -170,17 +170,17 @@ class Block:
     def store(self, handle: int, type_: str, place: Place, *, lasts: bool = True) -> None:
         """Has a value written to a place of its own, from where later steps may read it too if it `lasts`."""
         node, store = node_of(handle), Store(handle, type_, place)
-        if node not in self._segments:
-            self._open_segment().copies.append(store)
+        if node not in self._stretches:
+            self._open_stretch().copies.append(store)
             return
-        self._segments[node].stores.setdefault(node, []).append(store)
+        self._stretches[node].stores.setdefault(node, []).append(store)
         if lasts and place.buffer is None and not is_negated(handle):
             self.homes.setdefault(node, place)
 
     def write_output(self, handles: dict[int, int], type_: str, buffer: int) -> None:
         """Has values written at these offsets of a buffer. Many that only need copying take a loop, not code each."""
-        copied = {offset: handle for offset, handle in handles.items() if node_of(handle) not in self._segments}
-        copied = copied if len(copied) > SEGMENT_LENGTH else {}
+        copied = {offset: handle for offset, handle in handles.items() if node_of(handle) not in self._stretches}
+        copied = copied if len(copied) > STRETCH_LENGTH else {}
         for offset, handle in handles.items():
             if offset not in copied:
                 self.store(handle, type_, Place(offset, 1, buffer))
@@ -298,20 +298,20 @@ class Block:
         return moves
 
     def finish(self, keep: Iterable[int] = ()) -> list[Step]:
-        """Gives a slot to each value that a later segment reads, or that is in `keep`. Slots are reused."""
-        segments = [step for step in self.steps if isinstance(step, Segment)]
+        """Gives a slot to each value that a later stretch reads, or that is in `keep`. Slots are reused."""
+        stretches = [step for step in self.steps if isinstance(step, Stretch)]
         last_read: dict[int, int] = {}
-        for k, segment in enumerate(segments):
-            read = [handle for i in segment.order for handle in self.nodes[i][2]]
-            last_read.update(dict.fromkeys(nodes_of(read + [store.handle for store in segment.copies]), k))
-        last_read.update(dict.fromkeys(keep, len(segments)))
+        for k, stretch in enumerate(stretches):
+            read = [handle for i in stretch.order for handle in self.nodes[i][2]]
+            last_read.update(dict.fromkeys(nodes_of(read + [store.handle for store in stretch.copies]), k))
+        last_read.update(dict.fromkeys(keep, len(stretches)))
         free, released = collections.defaultdict(list), collections.defaultdict(list)
-        for k, segment in enumerate(segments):
-            for i in segment.order:
+        for k, stretch in enumerate(stretches):
+            for i in stretch.order:
                 if last_read.get(i, k) > k and i not in self.homes:
                     t = self.nodes[i][1]
                     place = self.homes[i] = free[t].pop() if free[t] else self.scratch.slot(t, self.lanes)
-                    segment.stores.setdefault(i, []).append(Store(handle_of(i), t, place))
+                    stretch.stores.setdefault(i, []).append(Store(handle_of(i), t, place))
                     released[last_read[i]].append((t, place))
             for t, place in released.pop(k, ()):
                 free[t].append(place)

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from jrbd._compiler.cpu.cache import cached
 from jrbd._compiler.cpu.handler import ENTRY
-from jrbd._compiler.cpu.target import Target, host
+from jrbd._compiler.cpu.target import Processor, host
 from jrbd._compiler.graph.nodes import Unsupported
 
 _PREFIX = "jrbd_"
@@ -26,7 +26,7 @@ class Unavailable(Unsupported):
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Processor) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
@@ -45,7 +45,7 @@ def _linker() -> Any:
     return linker
 
 
-def object_code(ir: str, target: Target) -> bytes:
+def object_code(ir: str, target: Processor) -> bytes:
     """The graph is already simplified, so only LLVM's code generator runs, in a context that is then dropped."""
     with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
         module.data_layout = str(_machine(target).target_data)
@@ -60,7 +60,7 @@ def _linked(name: str, code: bytes) -> Any:
     return library
 
 
-def load(ir: str, target: Target) -> str:
+def load(ir: str, target: Processor) -> str:
     """Makes the IR's `ENTRY` callable, and gives the name for `address`. Equal IR is compiled once."""
     name = _PREFIX + hashlib.sha256(repr((target, llvm.llvm_version_info, ir)).encode()).hexdigest()[:32]
     with _lock:
@@ -77,7 +77,7 @@ def address(name: str) -> int:
     return _libraries[name][ENTRY]
 
 
-def register(ir: str, target: Target) -> str:
+def register(ir: str, target: Processor) -> str:
     """The name under which XLA knows this kernel."""
     name = load(ir, target)
     with _lock:

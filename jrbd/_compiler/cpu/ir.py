@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jrbd._compiler.cpu.target import Target
+from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import BOOL, F32, F64, FLOATS, I32, I64
 
 SCALARS = {F32: "float", F64: "double", I32: "i32", I64: "i64", BOOL: "i1"}
@@ -40,7 +40,7 @@ def indices(values: Sequence[int]) -> str:
 class Module:
     """The functions, declarations and tables of one kernel."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Processor) -> None:
         self.target = target
         self._parts: list[str] = []
         self._declarations: dict[str, str] = {}

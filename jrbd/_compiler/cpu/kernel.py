@@ -14,9 +14,9 @@ from typing import Literal, NamedTuple
 from jrbd._compiler.cpu import handler, memory, tiles
 from jrbd._compiler.cpu.block import Block, prepared
 from jrbd._compiler.cpu.ir import Code, Module
-from jrbd._compiler.cpu.plan import Count, Math, Move, Place, Product, Repeat, ScatterAdd, Scratch, Segment, Step
+from jrbd._compiler.cpu.plan import Count, Math, Move, Place, Product, Repeat, ScatterAdd, Scratch, Step, Stretch
 from jrbd._compiler.cpu.steps import CONTEXT, write_steps
-from jrbd._compiler.cpu.target import Target
+from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import (
     F32,
     FLOATS,
@@ -62,7 +62,7 @@ class Kernel(NamedTuple):
 def _operations(steps: Sequence[Step]) -> int:
     total = 0
     for step in steps:
-        if isinstance(step, Segment):
+        if isinstance(step, Stretch):
             total += len(step.order)
         elif isinstance(step, Math):
             total += 5 * step.count
@@ -93,7 +93,7 @@ def _input_homes(nodes: Sequence[Node], operands: Sequence[Place]) -> dict[int, 
     return {i: operands[k].entry(t, element or 0) for i, (t, k, element) in inputs.items()}
 
 
-def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Target) -> Kernel:
+def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Processor) -> Kernel:
     """Scalar code for one problem, which reads and writes the buffers in place. It takes no header."""
     (nodes, outputs), module, scratch = prepared(function, target), Module(target), Scratch(target)
     homes = _input_homes(nodes, [Place(0, 1, k) for k in range(len(ins))])
@@ -181,13 +181,13 @@ class _ScatteredSum:
         """The row is already whole."""
 
 
-def _lanes(nodes: Sequence[Node], target: Target) -> int:
+def _lanes(nodes: Sequence[Node], target: Processor) -> int:
     """As many as one register holds of the widest float."""
     floats = {entry_type(t) for _, t, _, _ in all_nodes(nodes)}.intersection(FLOATS) or {F32}
     return target.vector_bytes // max(SIZES[t] for t in floats)
 
 
-def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Target) -> Kernel:
+def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Processor) -> Kernel:
     """Vector code with one problem in each lane. What depends on shared operands alone is computed once a worker."""
     (nodes, results), module, scratch = prepared(function, target), Module(target), Scratch(target)
     lanes = _lanes(nodes, target)

@@ -1,6 +1,6 @@
 """The steps that a CPU kernel is made of, and the scratch memory in which values pass between them.
 
-Straight-line code is cut into segments because LLVM's time grows faster than a function's length. Whatever is not
+Straight-line code is cut into stretches because LLVM's time grows faster than a function's length. Whatever is not
 straight-line code reads and writes contiguous regions of the scratch memory.
 """
 
@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jrbd._compiler.cpu.target import Target
+from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import SIZES, Data, Node, Table, Unsupported
 
 ALIGNMENT = 64
@@ -33,7 +33,7 @@ class Store(NamedTuple):
 
 
 @dataclasses.dataclass
-class Segment:
+class Stretch:
     """Computes `order`. It loads from `homes` what it does not compute, and never writes a place that it reads."""
 
     nodes: Sequence[Node]
@@ -47,7 +47,7 @@ class Segment:
     stores: dict[int, list[Store]] = dataclasses.field(default_factory=dict)
     """By the node that is stored."""
     copies: list[Store] = dataclasses.field(default_factory=list)
-    """Stores of values that the segment does not compute."""
+    """Stores of values that the stretch does not compute."""
 
 
 class Math(NamedTuple):
@@ -117,7 +117,7 @@ class Repeat(NamedTuple):
     flag: Place
 
 
-Step = Segment | Math | Product | Move | Gather | ScatterAdd | Count | Repeat
+Step = Stretch | Math | Product | Move | Gather | ScatterAdd | Count | Repeat
 
 
 class Region(NamedTuple):
@@ -131,7 +131,7 @@ class Region(NamedTuple):
 class Scratch:
     """Hands out one worker's scratch memory."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Processor) -> None:
         self.target, self.size = target, 0
 
     def take(self, size: int, alignment: int = ALIGNMENT) -> int:

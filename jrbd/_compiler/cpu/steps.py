@@ -16,9 +16,9 @@ from jrbd._compiler.cpu.plan import (
     Product,
     Repeat,
     ScatterAdd,
-    Segment,
     Step,
     Store,
+    Stretch,
 )
 from jrbd._compiler.graph.nodes import (
     BOOL,
@@ -39,8 +39,8 @@ _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "rint": "roundev
 
 def write_steps(code: Code, steps: Sequence[Step], loop_step: str = "0") -> None:
     for step in steps:
-        if isinstance(step, Segment):
-            _write_segment(code, step)
+        if isinstance(step, Stretch):
+            _write_stretch(code, step)
         elif isinstance(step, Math):
             elementary.write(code, step)
         elif isinstance(step, Product):
@@ -57,10 +57,10 @@ def write_steps(code: Code, steps: Sequence[Step], loop_step: str = "0") -> None
             _write_repeat(code, step)
 
 
-def _write_segment(code: Code, segment: Segment) -> None:
+def _write_stretch(code: Code, stretch: Stretch) -> None:
     with code.module.function(CONTEXT) as inner:
-        if not (segment.plain and x86.write_segment(inner, segment)):
-            _SegmentWriter(inner, segment).write()
+        if not (stretch.plain and x86.write_stretch(inner, stretch)):
+            _StretchWriter(inner, stretch).write()
     code.do(f"call void {inner.name}({CONTEXT})")
 
 
@@ -77,20 +77,20 @@ def _write_repeat(code: Code, loop: Repeat) -> None:
         write_steps(code, loop.steps)
 
 
-class _SegmentWriter:
-    def __init__(self, code: Code, segment: Segment) -> None:
-        self.code, self.segment, self.lanes = code, segment, segment.lanes
+class _StretchWriter:
+    def __init__(self, code: Code, stretch: Stretch) -> None:
+        self.code, self.stretch, self.lanes = code, stretch, stretch.lanes
         self.types = {t: vector(scalar, self.lanes) for t, scalar in SCALARS.items()}
         self.values: dict[int, str] = {}
         self.base = functools.cache(functools.partial(memory.base_address, code))
 
     def write(self) -> None:
-        nodes, stores = self.segment.nodes, self.segment.stores
-        for i in self.segment.order:
+        nodes, stores = self.stretch.nodes, self.stretch.stores
+        for i in self.stretch.order:
             self.values[handle_of(i)] = self._compute(*nodes[i])
             for store in stores.get(i, ()):
                 self._store(store)
-        for store in self.segment.copies:
+        for store in self.stretch.copies:
             self._store(store)
 
     def _compute(self, kind: str, t: str, args: tuple[int, ...], param: Any) -> str:
@@ -125,8 +125,8 @@ class _SegmentWriter:
         return self.code.op(f"{name} {self.types[source]} {x} to {self.types[t]}")
 
     def _entry(self, t: str, table: int, index: int, offset: int) -> str:
-        place, position = self.segment.homes[node_of(table)].entry(t, offset), self._read(INDEX, index)
-        if self.lanes == 1 or self.segment.uniform[node_of(index)]:
+        place, position = self.stretch.homes[node_of(table)].entry(t, offset), self._read(INDEX, index)
+        if self.lanes == 1 or self.stretch.uniform[node_of(index)]:
             return self._unpacked(t, place.lanes, memory.load_uniform(self.code, t, place, self.lanes, position))
         return self._unpacked(t, self.lanes, memory.load_varying(self.code, t, place, self.lanes, position))
 
@@ -134,11 +134,11 @@ class _SegmentWriter:
         value = self.values.get(handle)
         if value is not None:
             return value
-        kind, _, _, param = self.segment.nodes[node_of(handle)]
+        kind, _, _, param = self.stretch.nodes[node_of(handle)]
         if kind == "const":
             return literal(t, constant_value(t, param, handle), self.lanes)
         if not is_negated(handle):
-            value = self._load(t, self.segment.homes[node_of(handle)])
+            value = self._load(t, self.stretch.homes[node_of(handle)])
         else:
             value = self._negative(t, self._read(t, unsigned(handle)))
         self.values[handle] = value
@@ -160,7 +160,7 @@ class _SegmentWriter:
         return self._unpacked(t, place.lanes, value)
 
     def _unpacked(self, t: str, lanes: int, value: str) -> str:
-        """A value as memory holds it for so many lanes, as the segment computes with it."""
+        """A value as memory holds it for so many lanes, as the stretch computes with it."""
         if t == BOOL:
             value = self.code.op(f"icmp ne {vector(STORED[t], lanes)} {value}, zeroinitializer")
         return value if lanes == self.lanes else self.code.splat(SCALARS[t], self.lanes, value)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 
-class Target(NamedTuple):
+class Processor(NamedTuple):
     triple: str
     cpu: str
     features: str
@@ -46,9 +46,9 @@ class Target(NamedTuple):
 
 
 @functools.cache
-def host() -> Target:
+def host() -> Processor:
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # Some systems do not tell. The processor's name then implies its features.
         features = ""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

@@ -1,4 +1,4 @@
-"""Writes a segment of plain arithmetic as x86 assembly.
+"""Writes a stretch of plain arithmetic as x86 assembly.
 
 On long straight-line code this is several times quicker than LLVM's code generator, and it spills less. Large kernels
 are bound by fetching instructions, so it also keeps addresses short. The results have the same bits as LLVM's.
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jrbd._compiler.cpu.ir import Code
-from jrbd._compiler.cpu.plan import Segment
+from jrbd._compiler.cpu.plan import Stretch
 from jrbd._compiler.cpu.registers import Instruction, Operation, allocated
 from jrbd._compiler.graph.nodes import F64, SIZES, handle_of, is_negated, negated, node_of, unsigned
 
@@ -25,11 +25,11 @@ class _Address(NamedTuple):
     offset: int
 
 
-def _operations(segment: Segment) -> list[Operation]:
+def _operations(stretch: Stretch) -> list[Operation]:
     """Values are named by their handles. A negative one is computed only to be stored."""
     operations = []
-    for i in segment.order:
-        kind, _, args, _ = segment.nodes[i]
+    for i in stretch.order:
+        kind, _, args, _ = stretch.nodes[i]
         result, operands, signs = handle_of(i), tuple(map(unsigned, args)), list(map(is_negated, args))
         if kind == "fma":
             kind = f"f{'n' * (signs[0] != signs[1])}m{'sub' if signs[2] else 'add'}"
@@ -39,7 +39,7 @@ def _operations(segment: Segment) -> list[Operation]:
             assert not signs[0] and (kind == "add" or not signs[1]), "the graph moves signs outwards"
             kind = "sub" if signs[1] else kind
         operations.append((result, kind, operands))
-        if i in segment.stores and any(is_negated(store.handle) for store in segment.stores[i]):
+        if i in stretch.stores and any(is_negated(store.handle) for store in stretch.stores[i]):
             operations.append((negated(result), "mul", (result, _MINUS_ONE)))
     return operations
 
@@ -66,14 +66,14 @@ def _pointers(addresses: Sequence[_Address], reach: int) -> dict[tuple[Any, int]
     return {window: _Address(base, index * reach + reach // 2) for window, (base, index) in middles.items()}
 
 
-def write_segment(code: Code, segment: Segment) -> bool:
-    """Computes the segment's nodes and stores them. Writes nothing, and is false, if it reads too many buffers."""
-    nodes, lanes, target = segment.nodes, segment.lanes, code.module.target
-    t, operations = nodes[segment.order[0]][1], _operations(segment)
+def write_stretch(code: Code, stretch: Stretch) -> bool:
+    """Computes the stretch's nodes and stores them. Writes nothing, and is false, if it reads too many buffers."""
+    nodes, lanes, target = stretch.nodes, stretch.lanes, code.module.target
+    t, operations = nodes[stretch.order[0]][1], _operations(stretch)
     size = SIZES[t] * lanes
     computed, constants, narrow = {x[0] for x in operations}, [], set()
     places: dict[int, list[_Address]] = collections.defaultdict(list)
-    for store in (store for stores in segment.stores.values() for store in stores):
+    for store in (store for stores in stretch.stores.values() for store in stores):
         places[store.handle].append(_Address(store.place.buffer, store.place.offset))
     stored = set(places)
     for value in dict.fromkeys(v for x in operations for v in x[2] if v not in computed):
@@ -81,7 +81,7 @@ def write_segment(code: Code, segment: Segment) -> bool:
             places[value] = [_Address("constants", size * len(constants))]
             constants.append(-1 if value == _MINUS_ONE else nodes[node_of(value)][3])
         else:
-            place = segment.homes[node_of(value)]
+            place = stretch.homes[node_of(value)]
             places[value] = [_Address(place.buffer, place.offset)]
             narrow.update([value] * (place.lanes < lanes))
     if len({address.base for addresses in places.values() for address in addresses}) >= _POINTERS:

@@ -12,9 +12,9 @@ from jrbd._compiler.export.language import (
     LOOSE,
     UNARY,
     Array,
+    Expression,
     Factors,
     Language,
-    Term,
     call,
     indented,
     listed,
@@ -41,8 +41,8 @@ _MATH_H = """
 _TAKEN = {*_KEYWORDS.split(), *(name + end for name in (*_MATH_H.split(), *MATH) for end in ("", "f", "l"))}
 
 
-def _cast(to: str, a: Term) -> Term:
-    return Term(f"({to}){a.at_least(UNARY)}", UNARY)
+def _cast(to: str, a: Expression) -> Expression:
+    return Expression(f"({to}){a.at_least(UNARY)}", UNARY)
 
 
 def _block(head: str, body: Sequence[str]) -> list[str]:
@@ -69,7 +69,7 @@ class C(Language):
     def argument_names(self, names: Sequence[str]) -> list[str]:
         return [f"in{k}" for k in range(len(names))]
 
-    def literal(self, t: str, value: Any) -> Term:
+    def literal(self, t: str, value: Any) -> Expression:
         if t not in FLOATS:
             suffix, is_least = "LL" * (t == I64), value == -(2 ** (8 * SIZES[t] - 1))
             return language.number(f"({value + 1}{suffix} - 1)" if is_least else f"{int(value)}{suffix}")
@@ -77,32 +77,32 @@ class C(Language):
             return language.number(repr(value) + "f" * (t == F32))
         return language.number("NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY")
 
-    def argument(self, t: str, a: Term) -> Term:
+    def argument(self, t: str, a: Expression) -> Expression:
         if t == BOOL:
-            return Term(f"{a.text} != 0", COMPARISON)
+            return Expression(f"{a.text} != 0", COMPARISON)
         return a if t == F64 else _cast(_TYPES[t], a)
 
-    def negative(self, t: str, a: Term) -> Term:
+    def negative(self, t: str, a: Expression) -> Expression:
         if t == BOOL:
-            return Term(f"!{a.at_least(ATOM)}", UNARY)
+            return Expression(f"!{a.at_least(ATOM)}", UNARY)
         return language.minus(a) if t in FLOATS else self.operation("sub", t, None, [self.literal(t, 0), a])
 
-    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
+    def operation(self, kind: str, t: str, param: Any, args: Sequence[Expression]) -> Expression:
         if kind in ("add", "sub", "mul") and t not in FLOATS:  # Only unsigned arithmetic may wrap.
             return _cast(_TYPES[t], language.arithmetic(kind, *(_cast(_UNSIGNED[t], a) for a in args)))
         if kind in ("add", "sub", "mul", "div", "lt", "le", "eq"):
             return language.arithmetic(kind, *args)
         if kind == "and":
-            return Term(" && ".join(a.at_least(COMPARISON) for a in args), LOOSE)
+            return Expression(" && ".join(a.at_least(COMPARISON) for a in args), LOOSE)
         if kind == "select":
-            return Term("{} ? {} : {}".format(*(a.at_least(COMPARISON) for a in args)), LOOSE)
+            return Expression("{} ? {} : {}".format(*(a.at_least(COMPARISON) for a in args)), LOOSE)
         if kind == "convert":
             if param not in FLOATS or t in FLOATS:
                 return _cast(_TYPES[t], args[0])
             x, limit = args[0].at_least(UNARY), 2 ** (8 * SIZES[t] - 1)
             high, low = self.literal(t, limit - 1).text, self.literal(t, -limit).text
             text = f"{x} >= {limit}.0 ? {high} : {x} <= -{limit}.0 ? {low} : isnan({x}) ? 0 : ({_TYPES[t]}){x}"
-            return Term(text, LOOSE)
+            return Expression(text, LOOSE)
         return call((param if kind == "math" else "fabs" if kind == "abs" else kind) + "f" * (t == F32), *args)
 
     def operand_table(self, operand: str) -> str:
@@ -113,14 +113,14 @@ class C(Language):
         self._whole_results.add(result)
         return self.copy(f"out{result}", table, kind)
 
-    def constants(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+    def constants(self, name: str, t: str, items: Sequence[Expression]) -> list[str]:
         return listed(f"static const {_TYPES[t]} {name}[] = {{", [item.text for item in items], "};")
 
-    def table(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+    def table(self, name: str, t: str, items: Sequence[Expression]) -> list[str]:
         return listed(f"const {_TYPES[t]} {name}[] = {{", [item.text for item in items], "};")
 
-    def entry(self, t: str, table: str, index: Term) -> Term:
-        term = Term(f"{table}[{index.text}]")
+    def entry(self, t: str, table: str, index: Expression) -> Expression:
+        term = Expression(f"{table}[{index.text}]")
         return self.argument(t, term) if table in self._operand_tables else term
 
     def declare(self, name: str, kind: Table) -> list[str]:
@@ -133,12 +133,12 @@ class C(Language):
         return [f"for (int i = 0; i < {size}; ++i) {statement};"]
 
     def copy(self, name: str, source: str, kind: Table) -> list[str]:
-        return self._each(kind.size, f"{name}[i] = {self.entry(kind.type, source, Term('i')).text}")
+        return self._each(kind.size, f"{name}[i] = {self.entry(kind.type, source, Expression('i')).text}")
 
     def join(self, name: str, kind: Table, parts: Sequence[tuple[str, Table]]) -> list[str]:
         lines, start = self.declare(name, kind), 0
         for part, (t, size) in parts:
-            lines += self._each(size, f"{name}[{start} + i] = {self.entry(t, part, Term('i')).text}")
+            lines += self._each(size, f"{name}[{start} + i] = {self.entry(t, part, Expression('i')).text}")
             start += size
         return lines
 
@@ -146,7 +146,8 @@ class C(Language):
         return self.declare(name, kind)
 
     def add_row(self, name: str, step: str, row: str, kind: Table) -> list[str]:
-        return self._each(kind.size, f"{name}[{kind.size} * {step} + i] = {self.entry(kind.type, row, Term('i')).text}")
+        entry = self.entry(kind.type, row, Expression("i"))
+        return self._each(kind.size, f"{name}[{kind.size} * {step} + i] = {entry.text}")
 
     def end_stack(self, name: str, is_reversed: bool) -> list[str]:
         return []
@@ -155,7 +156,7 @@ class C(Language):
         return self.declare(name, kind) + self._each(kind.size, f"{name}[i] = 0")
 
     def scatter_add(self, name: str, kind: Table, places: str, terms: str, count: int) -> list[str]:
-        place, term = self.entry(INDEX, places, Term("i")), self.entry(kind.type, terms, Term("i"))
+        place, term = self.entry(INDEX, places, Expression("i")), self.entry(kind.type, terms, Expression("i"))
         return self._zeros(name, kind) + self._each(count, f"{name}[{place.text}] += {term.text}")
 
     def product(self, name: str, t: str, factors: Factors) -> list[str]:

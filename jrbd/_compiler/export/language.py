@@ -12,7 +12,7 @@ INDENT = "    "
 _OPERATORS = {"mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 
 
-class Term(NamedTuple):
+class Expression(NamedTuple):
     """An expression, and how tightly it binds."""
 
     text: str
@@ -41,28 +41,28 @@ class Factors(NamedTuple):
     """The constant zeros, counted through one table and then the other. Their products are zero even with NaN."""
 
 
-def infix(a: Term, operator: str, b: Term, binding: int) -> Term:
+def infix(a: Expression, operator: str, b: Expression, binding: int) -> Expression:
     """Keeps the order of operations, which decides the rounding."""
-    return Term(f"{a.at_least(max(binding, SUM))} {operator} {b.at_least(binding + 1)}", binding)
+    return Expression(f"{a.at_least(max(binding, SUM))} {operator} {b.at_least(binding + 1)}", binding)
 
 
-def arithmetic(kind: str, a: Term, b: Term) -> Term:
+def arithmetic(kind: str, a: Expression, b: Expression) -> Expression:
     """`add`, `sub`, `mul`, `div` or a comparison."""
     if kind in ("add", "sub"):
         return infix(a, "+" if kind == "add" else "-", b, SUM)
     return infix(a, _OPERATORS[kind], b, PRODUCT if kind in ("mul", "div") else COMPARISON)
 
 
-def minus(a: Term) -> Term:
-    return Term(f"-{a.at_least(ATOM)}", UNARY)
+def minus(a: Expression) -> Expression:
+    return Expression(f"-{a.at_least(ATOM)}", UNARY)
 
 
-def number(text: str) -> Term:
-    return Term(text, UNARY if text.startswith("-") else ATOM, True)
+def number(text: str) -> Expression:
+    return Expression(text, UNARY if text.startswith("-") else ATOM, True)
 
 
-def call(function: str, *args: Term) -> Term:
-    return Term(f"{function}({', '.join(a.text for a in args)})")
+def call(function: str, *args: Expression) -> Expression:
+    return Expression(f"{function}({', '.join(a.text for a in args)})")
 
 
 def indented(lines: Sequence[str]) -> list[str]:
@@ -99,21 +99,21 @@ class Language(abc.ABC):
         """The arguments' variables."""
 
     @abc.abstractmethod
-    def literal(self, t: str, value: Any) -> Term: ...
+    def literal(self, t: str, value: Any) -> Expression: ...
 
-    def typed(self, t: str, a: Term) -> Term:
+    def typed(self, t: str, a: Expression) -> Expression:
         """The term in a form that carries its type, which a literal may not."""
         return a
 
-    def argument(self, t: str, a: Term) -> Term:
+    def argument(self, t: str, a: Expression) -> Expression:
         """The value of an entry of an argument."""
         return a
 
     @abc.abstractmethod
-    def negative(self, t: str, a: Term) -> Term: ...
+    def negative(self, t: str, a: Expression) -> Expression: ...
 
     @abc.abstractmethod
-    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
+    def operation(self, kind: str, t: str, param: Any, args: Sequence[Expression]) -> Expression:
         """A node with one result, or `sub`. The argument of `convert` is cheap to repeat."""
 
     @abc.abstractmethod
@@ -125,15 +125,15 @@ class Language(abc.ABC):
         """Makes a table the whole of a result."""
 
     @abc.abstractmethod
-    def constants(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+    def constants(self, name: str, t: str, items: Sequence[Expression]) -> list[str]:
         """Declares a table of literals, once for the function."""
 
     @abc.abstractmethod
-    def table(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+    def table(self, name: str, t: str, items: Sequence[Expression]) -> list[str]:
         """Declares a table of these values."""
 
     @abc.abstractmethod
-    def entry(self, t: str, table: str, index: Term) -> Term: ...
+    def entry(self, t: str, table: str, index: Expression) -> Expression: ...
 
     @abc.abstractmethod
     def declare(self, name: str, kind: Table) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from jrbd._compiler.export.language import ATOM, Term, call, listed
+from jrbd._compiler.export.language import ATOM, Expression, call, listed
 from jrbd._compiler.export.python import Python
 from jrbd._compiler.graph.nodes import BOOL, F32, F64, I32, I64
 
@@ -108,18 +108,18 @@ class NumPy(Python):
         ''',
     }
 
-    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
+    def operation(self, kind: str, t: str, param: Any, args: Sequence[Expression]) -> Expression:
         if kind == "math" and param in ("erf", "erfc"):
-            return Term(f"{call('error_functions', self.typed(t, args[0])).text}[{int(param == 'erfc')}]")
+            return Expression(f"{call('error_functions', self.typed(t, args[0])).text}[{int(param == 'erfc')}]")
         return super().operation(kind, t, param, args)
 
-    def typed(self, t: str, a: Term) -> Term:
+    def typed(self, t: str, a: Expression) -> Expression:
         return call(self.types[t], a) if a.is_literal else a
 
-    def _cast(self, t: str, a: Term) -> Term:
-        return call(f"{a.at_least(ATOM)}.astype", Term(self.types[t]))
+    def _cast(self, t: str, a: Expression) -> Expression:
+        return call(f"{a.at_least(ATOM)}.astype", Expression(self.types[t]))
 
-    def constants(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+    def constants(self, name: str, t: str, items: Sequence[Expression]) -> list[str]:
         return listed(f"{name} = np.array([", [item.text for item in items], f"], {self.types[t]})")
 
     def _counter(self, start: int, stop: int, step: int) -> str:

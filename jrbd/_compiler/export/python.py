@@ -13,7 +13,18 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from jrbd._compiler.export import language
-from jrbd._compiler.export.language import ATOM, LOOSE, UNARY, Array, Factors, Language, Term, call, indented, listed
+from jrbd._compiler.export.language import (
+    ATOM,
+    LOOSE,
+    UNARY,
+    Array,
+    Expression,
+    Factors,
+    Language,
+    call,
+    indented,
+    listed,
+)
 from jrbd._compiler.graph.nodes import BOOL, FLOATS, Table
 
 _OWN_NAMES = re.compile(r"([tsinb]|out|left|right|product|step|table|constants|(row|stack|carry|spare)\d+_)\d+")
@@ -58,31 +69,31 @@ class Python(Language):
             variables.append(name)
         return variables
 
-    def literal(self, t: str, value: Any) -> Term:
+    def literal(self, t: str, value: Any) -> Expression:
         text = repr(value)
         return language.number(text if math.isfinite(value) else re.sub("inf|nan", rf"{self.module}.\g<0>", text))
 
-    def negative(self, t: str, a: Term) -> Term:
-        return Term(f"~{a.at_least(ATOM)}", UNARY) if t == BOOL else language.minus(a)
+    def negative(self, t: str, a: Expression) -> Expression:
+        return Expression(f"~{a.at_least(ATOM)}", UNARY) if t == BOOL else language.minus(a)
 
-    def operation(self, kind: str, t: str, param: Any, args: Sequence[Term]) -> Term:
+    def operation(self, kind: str, t: str, param: Any, args: Sequence[Expression]) -> Expression:
         if kind == "div" and t not in FLOATS:
             return call("quotient", *(self.typed(t, a) for a in args))
         if kind in ("add", "sub", "mul", "div", "lt", "le", "eq"):
             return language.arithmetic(kind, *args)
         if kind == "and":
-            return Term(" & ".join(a.at_least(UNARY) for a in args), LOOSE)
+            return Expression(" & ".join(a.at_least(UNARY) for a in args), LOOSE)
         if kind == "select":
             condition, a, b = args
             return call(f"{self.module}.where", condition, self.typed(t, a) if b.is_literal else a, b)
         if kind == "convert":
             saturates = param in FLOATS and t not in FLOATS
-            return call("truncated", args[0], Term(self.types[t])) if saturates else self._cast(t, args[0])
+            return call("truncated", args[0], Expression(self.types[t])) if saturates else self._cast(t, args[0])
         name = param if kind == "math" else kind
         return call(self.spellings.get(name, f"{self.module}.{name}"), *(self.typed(t, a) for a in args))
 
     @abc.abstractmethod
-    def _cast(self, t: str, a: Term) -> Term: ...
+    def _cast(self, t: str, a: Expression) -> Expression: ...
 
     def _setup(self, names: Sequence[str]) -> list[str]:
         return []
@@ -95,11 +106,11 @@ class Python(Language):
         self._whole_results.add(result)
         return [f"out{result} = {table}"]
 
-    def table(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+    def table(self, name: str, t: str, items: Sequence[Expression]) -> list[str]:
         return listed(f"{name} = table_of([", [item.text for item in items], f"], {self.types[t]})")
 
-    def entry(self, t: str, table: str, index: Term) -> Term:
-        return call("entry_of", Term(table), index)
+    def entry(self, t: str, table: str, index: Expression) -> Expression:
+        return call("entry_of", Expression(table), index)
 
     def declare(self, name: str, kind: Table) -> list[str]:
         return []

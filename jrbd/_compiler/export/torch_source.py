@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from jrbd._compiler.export.language import ATOM, Term, call, listed
+from jrbd._compiler.export.language import ATOM, Expression, call, listed
 from jrbd._compiler.export.python import Python
 from jrbd._compiler.graph.nodes import BOOL, F32, F64, I32, I64
 
@@ -98,13 +98,13 @@ class Torch(Python):
         """,
     }
 
-    def typed(self, t: str, a: Term) -> Term:
-        return call("constant", a, Term(self.types[t])) if a.is_literal else a
+    def typed(self, t: str, a: Expression) -> Expression:
+        return call("constant", a, Expression(self.types[t])) if a.is_literal else a
 
-    def _cast(self, t: str, a: Term) -> Term:
-        return call(f"{a.at_least(ATOM)}.to", Term(self.types[t]))
+    def _cast(self, t: str, a: Expression) -> Expression:
+        return call(f"{a.at_least(ATOM)}.to", Expression(self.types[t]))
 
-    def constants(self, name: str, t: str, items: Sequence[Term]) -> list[str]:
+    def constants(self, name: str, t: str, items: Sequence[Expression]) -> list[str]:
         closing = f"], dtype={self.types[t]}, device=device)"
         return listed(f"{name} = torch.tensor([", [item.text for item in items], closing)
 

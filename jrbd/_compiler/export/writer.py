@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jrbd._compiler.export.language import Array, Factors, Language, Term, arithmetic
+from jrbd._compiler.export.language import Array, Expression, Factors, Language, arithmetic
 from jrbd._compiler.graph.nodes import (
     BOOL,
     CARRIES,
@@ -37,7 +37,7 @@ _LONGEST_TERM = 44  # Two of these make a line.
 
 
 class _Value(NamedTuple):
-    term: Term
+    term: Expression
     holds: tuple[str, ...] = ()
     """The variables that must keep their values until the term is written out."""
 
@@ -47,10 +47,10 @@ def written(language: Language, name: str, function: Function, ins: Sequence[Arr
     (nodes, outputs), writer = function, _Writer(language)
     names = language.argument_names([x.name for x in ins])
 
-    def operand(t: str | Table, k: int, element: int) -> Term:
+    def operand(t: str | Table, k: int, element: int) -> Expression:
         if isinstance(t, Table):
-            return Term(language.operand_table(names[k]))
-        return language.argument(t, Term(f"{names[k]}[{element}]"))
+            return Expression(language.operand_table(names[k]))
+        return language.argument(t, Expression(f"{names[k]}[{element}]"))
 
     tables = {k: output[0] for k, output in enumerate(outputs) if table_in(nodes, output)}
     stores = [
@@ -105,7 +105,7 @@ class _Writer:
         name = f"{_PREFIXES[t]}{heapq.heappop(self._free[t])}"
         self.variables[name] = t
         self.assign(name, _Value(self.language.typed(t, value.term)))
-        return self.retain(_Value(Term(name), (name,)), reads)
+        return self.retain(_Value(Expression(name), (name,)), reads)
 
     def table(self, name: str, t: str, values: Sequence[_Value]) -> str:
         self.lines += self.language.table(name, t, [value.term for value in values])
@@ -129,7 +129,7 @@ class _Writer:
 class _Scope:
     """The nodes of the function, or of a loop's body."""
 
-    def __init__(self, writer: _Writer, nodes: Sequence[Node], operand: Callable[[Any, int, int], Term]) -> None:
+    def __init__(self, writer: _Writer, nodes: Sequence[Node], operand: Callable[[Any, int, int], Expression]) -> None:
         self.writer, self.language, self.nodes, self.operand = writer, writer.language, nodes, operand
         self.values: dict[int, _Value] = {}
         self.reads = collections.Counter(i for node in nodes for i in nodes_of(node[2]))
@@ -161,7 +161,7 @@ class _Scope:
             if kind == "input":
                 self.values[i] = _Value(self.operand(t, *param))
             elif kind in ("data", "pack", "join", "scatter_add"):
-                self.values[i] = _Value(Term(self._new_table(node)))
+                self.values[i] = _Value(Expression(self._new_table(node)))
             elif kind in ("matmul", "loop"):
                 results = self._product(t, args, param) if kind == "matmul" else self._loop(args, param)
                 for pick in self.picks[i]:
@@ -213,11 +213,11 @@ class _Scope:
         left, right = self._listed(f"left{number}", t, args[: m * k]), self._listed(f"right{number}", t, args[m * k :])
         zeros = [place for place, handle in enumerate(args) if handle == ZERO]
         self.writer.lines += self.language.product(f"product{number}", t, Factors(left, right, shape, zeros))
-        return [_Value(Term(f"product{number}[{j}]")) for j in range(m * n)]
+        return [_Value(Expression(f"product{number}[{j}]")) for j in range(m * n)]
 
     def _first_carry(self, name: str, t: str | Table, handle: int) -> _Value:
         if isinstance(t, Table):
-            return _Value(Term(self.writer.copy(name, self.table(handle), t)))
+            return _Value(Expression(self.writer.copy(name, self.table(handle), t)))
         return self.writer.variable(t, self.read(t, handle))
 
     def _loop(self, args: Sequence[int], loop: Loop) -> list[_Value]:
@@ -230,7 +230,7 @@ class _Scope:
             writer.lines += language.begin_stack(name, kind)
 
         outer, writer.lines = writer.lines, []
-        operands = {INVARIANTS: invariants, CARRIES: carries, STEP: [_Value(Term(step))]}
+        operands = {INVARIANTS: invariants, CARRIES: carries, STEP: [_Value(Expression(step))]}
         body = _Scope(writer, loop.body.nodes, lambda _, operand, k: operands[operand][k].term)
         body.write([], [handle for output in loop.body.outputs for handle in output])
         for k, (name, stack, row) in enumerate(zip(stacks, loop.stacks, loop.rows)):
@@ -247,7 +247,7 @@ class _Scope:
         for name in stacks:
             writer.lines += language.end_stack(name, loop.is_reversed)
         writer.release(invariants)
-        return carries + [_Value(Term(name)) for name in stacks]
+        return carries + [_Value(Expression(name)) for name in stacks]
 
     def _carry(self, loop: Loop, names: Sequence[str], number: int) -> None:
         """Ends a step of a loop. No carry changes before every new value is in a place of its own."""
