@@ -3,12 +3,13 @@
 import jrbd
 
 
-def play(robot, xs, dt, ghost_xs=None):
-    """Plays a robot's states in the browser until Ctrl+C, and those of a translucent copy if there are any."""
+def play(plant, xs, dt, ghost_xs=None, us=None):
+    """Plays a plant's states in the browser until Ctrl+C, and any ghost's. With `us`, it shows contact forces."""
     with jrbd.Viewer() as viewer:
-        motions = {viewer.add_robot(robot, xs[0, : robot.nq]): xs}
+        scene = viewer.add_robot(plant, xs[0])
+        motions = {scene: xs}
         if ghost_xs is not None:
-            motions[viewer.add_ghost(robot, ghost_xs[0, : robot.nq])] = ghost_xs
-        viewer.play(motions, dt)
+            motions[viewer.add_ghost(plant, ghost_xs[0])] = ghost_xs
+        viewer.play(motions, dt, inputs={} if us is None else {scene: us})
         print(f"Playing at {viewer.url} until Ctrl+C", flush=True)
         viewer.wait()

@@ -166,7 +166,7 @@ def main():
         shown = xs[:10]
         goals = np.repeat(shown[:, -1:], shown.shape[1], 1)
         goals[..., PLACE], goals[..., ANGLES] = trials.goal[:10, None], shown[..., ANGLES]
-        play(nominal.robot, np.concatenate(shown), DT, np.concatenate(goals))
+        play(nominal, np.concatenate(shown), DT, np.concatenate(goals))
 
 
 if __name__ == "__main__":

@@ -111,10 +111,10 @@ def main():
     for step, speed in enumerate(tqdm(speeds, desc="trotting")):
         x, start = np.concatenate([data.qpos, data.qvel]), time.perf_counter()
         data.ctrl, plan = control(plant, x, plan, step, speed)
-        log.append((x, time.perf_counter() - start))
+        log.append((x, data.ctrl.copy(), time.perf_counter() - start))
         mujoco.mj_step(model, data, round(DT / model.opt.timestep))
 
-    xs, seconds = map(np.array, zip(*log))
+    xs, us, seconds = map(np.array, zip(*log))
     heights = np.asarray(foot_heights(plant.robot, xs[:, : plant.robot.nq]))
     for command, stretch in zip(commands, np.split(xs, len(commands))):
         settled = stretch[len(stretch) // 2 :, SPEED]
@@ -128,7 +128,7 @@ def main():
     plot(xs, heights, speeds, options.plot)
     print(f"Saved {options.plot}")
     if options.view:
-        play(plant.robot, xs, DT)
+        play(jrbd.load_plant(model, shapes=FEET, self_collision=False), xs, DT, us=us)
 
 
 if __name__ == "__main__":

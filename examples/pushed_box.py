@@ -106,7 +106,7 @@ def main():
     plot(forces, measured, estimates, predictions, options.plot)
     print(f"Saved {options.plot}")
     if options.view:
-        play(plant.robot, states, DT, predictions[-1])
+        play(jrbd.load_plant(scene(*TRUTH)), states, DT, predictions[-1], us=forces[1:])
 
 
 if __name__ == "__main__":

@@ -19,8 +19,9 @@ class Page:
     def __init__(self, server: Any) -> None:
         self._server = server
         # The share button would open a tunnel from the internet.
-        server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
+        server.gui.configure_theme(show_logo=False, show_share_button=False)
         server.gui.main_panel.dock_right()  # Beside the canvas, where it hides nothing.
+        server.gui.main_panel.set_width(384)
         script = resources.files(__package__ or "").joinpath("page.js").read_text("utf-8")
         server.gui.add_html(f"<style>{_STYLE}</style>{_running(script)}")
         self._title = server.gui.add_html("")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jrbd._arrays import as_array
 from jrbd._errors import Error
 from jrbd._geometry.terrain import Terrain, terrain_height
 from jrbd._model.shapes import as_visual
@@ -68,7 +69,7 @@ class PlantFigure(Figure):
             return np.zeros((len(xs), 0)) if are_states and not plant.nu else None
         if not are_states:
             raise Error(f"Contact forces need states of {plant.nx} numbers beside `{name}`, not configurations.")
-        us = np.atleast_2d(checked_rows(name, us, 1 if np.ndim(us) == 1 else 2, plant.nu))
+        us = np.atleast_2d(checked_rows(name, us, 1 if as_array(name, us).ndim == 1 else 2, plant.nu))
         if len(us) not in (1, len(xs) - 1, len(xs)):
             raise Error(f"`{name}` has {len(us)} steps, expected {len(xs) - 1} or {len(xs)} for {len(xs)} states.")
         return us[np.minimum(np.arange(len(xs)), len(us) - 1)]
