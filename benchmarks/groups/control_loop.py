@@ -8,9 +8,10 @@ import jrbd.numpy as jn
 from benchmarks.groups.kinematics import tool_frame
 from benchmarks.harness import models
 from benchmarks.harness.comparison import compare
-from benchmarks.harness.libraries import LOOPED, Entry
+from benchmarks.harness.libraries import Entry
 from benchmarks.harness.timing import Call
 
+_STATES = 32  # Few enough that a run is seldom interrupted.
 _GOAL = np.array([0.4, 0.1, 0.5])
 _DAMPING = 1e-3 * np.eye(6)  # A cartpole cannot move its tip in six directions.
 
@@ -58,14 +59,14 @@ def _with_pinocchio(robot, law):
 
 def _looped(library, make, law):
     def calls(subject):
-        cycle, states = make(subject.robot, law), list(zip(*subject.states(LOOPED)[:2]))
+        cycle, states = make(subject.robot, law), list(zip(*subject.states(_STATES)[:2]))
 
         def run():
             for q, v in states:
                 cycle(q, v)
 
         # Both use Pinocchio's convention, so they are compared in motion, where the drift is not zero.
-        return [Call(run, LOOPED, lambda: np.array(cycle(*states[0])))]
+        return [Call(run, _STATES, lambda: np.array(cycle(*states[0])))]
 
     return Entry(library, calls)
 
