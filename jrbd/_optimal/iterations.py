@@ -8,13 +8,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jrbd._model.configuration import Scalar
-from jrbd._optimal.multipliers import Assessment, Multipliers, assessed, updated
-from jrbd._optimal.passes import Gaps, Plan, Sweep, backward_pass, first_plan, forward_pass
+from jrbd._optimal.line_search import SHORTEST_STEP, Trial, line_search
+from jrbd._optimal.multipliers import Multipliers, assessed, updated
+from jrbd._optimal.passes import Gaps, Plan, Sweep, backward_pass, first_plan
 from jrbd._optimal.problem import Inputs, Problem, States
+from jrbd._optimal.secant import Memory, corrected
 
 Flag = Bool[Array, ""]
 
-_SHORTEST_STEP = 2.0**-9
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e8
 
 
@@ -37,77 +38,68 @@ class Settings(NamedTuple):
     penalty: Scalar
 
 
-class _Trial(NamedTuple):
-    plan: Plan
-    assessment: Assessment
-    size: Scalar
-    is_taken: Flag
-
-
 class _State(NamedTuple):
     plan: Plan
     gains: Array
     """Flat, so that a kernel carries them with one short loop."""
     multipliers: Multipliers
+    memory: Memory
     last_error: Scalar
-    """Of the inequalities, when the multipliers last changed."""
+    """Of the inequalities, when the estimates last changed. Zero until they have."""
     last_change: Scalar
+    """That the last step was expected to make. Infinite if the augmented cost has changed since."""
     damping: Scalar
     iteration: Int[Array, ""]
     is_converged: Flag
     is_hopeless: Flag
 
 
-def _line_search(problem: Problem, plan: Plan, gaps: Gaps, multipliers: Multipliers, sweep: Sweep) -> _Trial:
-    """Halves the step until it does about as well as expected. If none does, the plan stays and the size is zero."""
-    before = assessed(multipliers, plan.gs)
-    # Closing gaps may have to cost something. Up to twice what is expected is then allowed.
-    allowed = jnp.where(sweep.change > 0, 2.0, 0.1) * sweep.change
-    noise = sweep.noise + 4 * jnp.finfo(plan.cost.dtype).eps * abs(before.added_cost)
-
-    def shorten(last: _Trial) -> _Trial:
-        size = last.size / 2
-        trial = forward_pass(problem, plan, gaps, sweep.laws, size)
-        after = assessed(multipliers, trial.gs)
-        rise = trial.cost - plan.cost + (after.added_cost - before.added_cost)
-        return _Trial(trial, after, size, rise <= size * allowed + noise)
-
-    def goes_on(last: _Trial) -> Flag:
-        return sweep.is_sound & ~last.is_taken & (last.size > _SHORTEST_STEP)
-
-    found = jax.lax.while_loop(goes_on, shorten, _Trial(plan, before, jnp.full_like(plan.cost, 2), jnp.array(False)))
-    unmoved = _Trial(plan, before, jnp.zeros_like(plan.cost), found.is_taken)
-    return jax.tree.map(lambda new, old: jnp.where(found.is_taken, new, old), found, unmoved)
-
-
-def _next_damping(damping: Scalar, size: Scalar) -> Scalar:
+def _next_damping(damping: Scalar, trial: Trial) -> Scalar:
     less = jnp.where(damping > 2 * _LEAST_DAMPING, damping / 10, 0)
-    more = jnp.maximum(jnp.where(size > 0, 10, 100) * damping, _LEAST_DAMPING)
-    return jnp.where(size >= 0.5, less, jnp.where(size < 0.1, more, damping))
+    more = jnp.maximum(jnp.where(trial.is_taken, 10, 100) * damping, _LEAST_DAMPING)
+    # An inequality that cuts a step short is in the next model, so damping would only slow that down.
+    is_poor = (trial.size < 0.1) & ~(trial.is_taken & trial.is_blocked)
+    return jnp.where(trial.size >= 0.5, less, jnp.where(is_poor, more, damping))
+
+
+def _with_secant(sweep: Sweep, state: _State, has_gaps: Flag) -> Sweep:
+    """The step, corrected if it is near a solution but no longer gains a digit an iteration."""
+    change = abs(sweep.change)
+    is_slow = ~has_gaps & (change < 3e-3 * state.plan.cost) & (change > 0.1 * state.last_change)
+    k, extra = corrected(state.memory, sweep.slopes, sweep.laws.k, sweep.sides == 0, is_slow)
+    return sweep._replace(laws=sweep.laws._replace(k=k), change=sweep.change + extra)
 
 
 def _iterate(problem: Problem, settings: Settings, gaps: Gaps, widest_gap: Scalar, state: _State) -> _State:
+    gap = state.plan.openness * widest_gap
     sweep = backward_pass(problem, state.plan, gaps, state.multipliers, state.damping)
-    plan, assessment, size, _ = _line_search(problem, state.plan, gaps, state.multipliers, sweep)
+    direction = _with_secant(sweep, state, gap > 0)
+    trial = line_search(problem, state.plan, gaps, state.multipliers, direction)
+    plan, assessment, size = trial.plan, trial.assessment, trial.size
 
     # Damping shrinks the step, and must not pass for being near the solution.
     change = abs(sweep.change) * (1 + state.damping)
     # Once rounding blinds the line search, steps go on for as long as they shrink.
-    is_rounding = (jnp.maximum(size, _SHORTEST_STEP) * change <= 4 * sweep.noise) & (change >= state.last_change)
-    is_whole = sweep.is_sound & (state.plan.openness * widest_gap <= settings.max_violation)
+    is_rounding = (jnp.maximum(size, SHORTEST_STEP) * change <= 4 * sweep.noise) & (change >= state.last_change)
+    is_whole = sweep.is_sound & (gap <= settings.max_violation)
     is_settled = is_whole & ((change <= settings.tolerance * plan.cost) | is_rounding)
     is_feasible = assessment.error <= settings.max_violation
 
-    # New multipliers are due once they would gain more than further steps with the old ones.
-    is_due = ~is_feasible & (is_settled | (is_whole & (change <= assessment.gain)))
-    multipliers, stiffest = updated(state.multipliers, plan.gs, state.last_error, settings.max_violation, is_due)
-    damping = jnp.where(is_settled, 0, _next_damping(state.damping, size))
+    # New multipliers are due once they would gain far more than further steps with the old ones.
+    is_due = ~is_feasible & (is_settled | (is_whole & (size == 1) & (change <= 0.1 * assessment.gain)))
+    # Stiff penalties let each step find only a few of the active inequalities. So at first they give way.
+    is_too_stiff = trial.is_blocked & (size < 0.5) & (state.last_error == 0) & ~is_due
+    multipliers, stiffest = updated(
+        state.multipliers, plan.gs, state.last_error, settings.max_violation, is_due, is_too_stiff
+    )
+    damping = jnp.where(is_settled, 0, jnp.where(is_too_stiff, state.damping, _next_damping(state.damping, trial)))
     return _State(
         plan,
         sweep.laws.K.ravel(),
         multipliers,
+        Memory(sweep.slopes, sweep.laws.k, size * direction.laws.k),
         last_error=jnp.where(is_due, assessment.error, state.last_error),
-        last_change=jnp.where(is_due, np.inf, change),
+        last_change=jnp.where(is_due | is_too_stiff, np.inf, change),
         damping=damping,
         iteration=state.iteration + 1,
         is_converged=is_settled & is_feasible & (state.damping == 0),
@@ -131,8 +123,18 @@ def solve(
     if problem.limits:
         is_valid &= (problem.limits[0] <= problem.limits[1]).all()
 
-    gains = jnp.zeros(us.size * problem.ndx, us.dtype)
-    first = _State(plan, gains, multipliers, zero, zero + np.inf, zero, jnp.int32(0), jnp.array(False), ~is_valid)
+    first = _State(
+        plan,
+        jnp.zeros(us.size * problem.ndx, us.dtype),
+        multipliers,
+        Memory(*jnp.zeros((3, *us.shape), us.dtype)),
+        last_error=zero,
+        last_change=zero + np.inf,
+        damping=zero,
+        iteration=jnp.int32(0),
+        is_converged=jnp.array(False),
+        is_hopeless=~is_valid,
+    )
     last = jax.lax.while_loop(
         lambda state: ~state.is_converged & ~state.is_hopeless & (state.iteration < iterations),
         lambda state: _iterate(problem, settings, gaps, widest_gap, state),

@@ -54,9 +54,14 @@ def assessed(multipliers: Multipliers, gs: PerInequality) -> Assessment:
 
 
 def updated(
-    multipliers: Multipliers, gs: PerInequality, last_error: Scalar, tolerance: Scalar, is_due: Array
+    multipliers: Multipliers,
+    gs: PerInequality,
+    last_error: Scalar,
+    tolerance: Scalar,
+    is_due: Array,
+    is_too_stiff: Array,
 ) -> tuple[Multipliers, Scalar]:
-    """New estimates if they are due, and the largest penalty.
+    """New estimates if they are due, or softer penalties if these are too stiff. Also the largest penalty.
 
     Only the penalties of inequalities that lag are raised. So each finds its own unit, and one that cannot be met, as
     at a start beyond a limit, does not stiffen the rest.
@@ -65,7 +70,7 @@ def updated(
     def update(largest: Scalar, row: tuple[Multipliers, Array]) -> tuple[Scalar, Multipliers]:
         own, g = row
         lags = is_due & (abs(own.misses(g)) > jnp.maximum(_WANTED_PROGRESS * last_error, tolerance))
-        penalties = jnp.where(lags, _GROWTH * own.penalties, own.penalties)
+        penalties = own.penalties * jnp.where(lags, _GROWTH, jnp.where(is_too_stiff, 1 / _GROWTH, 1))
         estimates = jnp.where(is_due, own.pressures(g), own.estimates)
         return jnp.maximum(largest, penalties.max()), Multipliers(estimates, penalties)
 

@@ -37,6 +37,8 @@ class Sweep(NamedTuple):
     """What a backward pass finds."""
 
     laws: Law
+    slopes: Inputs
+    """Of the cost in each `k`."""
     sides: Inputs
     costates: Float[Array, "steps+1 ndx"]
     """The gradients of the cost to go."""
@@ -127,18 +129,19 @@ def backward_pass(problem: Problem, plan: Plan, gaps: Gaps, multipliers: Multipl
         if problem.inequalities:
             stage = with_last_input(stage, t == steps - 1, final, dynamics, gap)
         room = problem.limits and (problem.limits[0] - u, problem.limits[1] - u)
-        best = minimized(backed_up(stage, dynamics, gap, following), damping, room)
+        Q = backed_up(stage, dynamics, gap, following)
+        best = minimized(Q, damping, room)
         change = totals.change + best.change + gap @ (following.x + following.xx @ gap / 2)
         scale = jnp.maximum(x**2, 1).max()
         variance = totals.variance + scale * (following.x @ following.x)
         curvature = totals.curvature + scale * jnp.trace(following.xx)
         totals = _Totals(best.value, change, variance, curvature, totals.is_convex & best.is_convex)
-        return totals, (best.law, best.sides, best.value.x)
+        return totals, (best.law, Q.u, best.sides, best.value.x)
 
     end = _Totals(Value(final.x, final.xx), zero, zero, zero, jnp.array(True))
     rows = plan.xs[:-1], plan.us, times(steps), plan.gs[:-1], own, gaps
-    totals, (laws, sides, costates) = jax.lax.scan(visit, end, rows, reverse=True)
+    totals, (laws, slopes, sides, costates) = jax.lax.scan(visit, end, rows, reverse=True)
     rounding = 4 * jnp.finfo(zero.dtype).eps
     noise = rounding * (plan.cost + jnp.sqrt(totals.variance) + rounding * abs(totals.curvature))
     is_sound = totals.is_convex & jnp.isfinite(totals.change + noise)
-    return Sweep(laws, sides, jnp.concatenate([costates, final.x[None]]), totals.change, noise, is_sound)
+    return Sweep(laws, slopes, sides, jnp.concatenate([costates, final.x[None]]), totals.change, noise, is_sound)
