@@ -43,7 +43,7 @@ def ilqr(
     inequality: Stage | None = None,
     step: Stage | None = None,
     input_limits: InputLimits = True,
-    iterations: int = 200,
+    iterations: int = 300,
     tolerance: Scalar | float | None = None,
     max_violation: Scalar | float | None = None,
     penalty: Scalar | float = 100.0,
