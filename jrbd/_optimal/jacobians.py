@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jrbd._compiler.recorded import Recorded
+from jrbd._model.configuration import V, runs
 from jrbd._optimal.problem import Problem, Time
 from jrbd._simulation.methods import StepGradient, X
-from jrbd._simulation.stepping import U, plant_step_gradient, state_difference, state_integrate
+from jrbd._simulation.plant.plant import Plant
+from jrbd._simulation.stepping import U, plant_step_gradient, robot_of, state_difference, state_integrate
 
 # A function's operations times the directions. Written out, a Jacobian loses its zeros. As a loop, it compiles sooner.
 _WRITTEN_OUT = 100_000
@@ -53,3 +55,22 @@ def step_jacobians(problem: Problem, x: X, u: U, t: Time) -> StepGradient:
     following = step(x, u, t)
     _, jacobian = _jacobian(problem, step, lambda x, u: state_difference(problem.plant, following, step(x, u, t)), x, u)
     return StepGradient(*jnp.split(jacobian, [problem.ndx], 1))
+
+
+def sheared(problem: Problem, dynamics: StepGradient, v: V) -> tuple[Array, StepGradient] | None:
+    """`S`, and the Jacobians `S⁻¹ A` and `S⁻¹ B`, which are half zeros. None for a step that has no such form.
+
+    A semi-implicit step ends at `integrate(q, dt v)`, with its own last velocity `v`. So the rows of `q` are those of
+    `v` times a block-diagonal matrix, plus another such. `S` takes the first part.
+    """
+    plant, robot = problem.plant, robot_of(problem.plant)
+    method = problem.method or (plant.method if isinstance(plant, Plant) else "semi_implicit_euler")
+    if problem.own_step is not None or problem.substeps > 1 or method not in ("semi_implicit_euler", "implicitfast"):
+        return None
+    (A, B), shear = dynamics, jnp.eye(problem.ndx, dtype=v.dtype)
+    A, B = A.at[: robot.nv].set(0), B.at[: robot.nv].set(0)
+    for joint, _, dofs in runs(robot._tree.coordinate_types):
+        along_q, along_d = joint.integration_jacobians(problem.dt * v[dofs])
+        A = A.at[dofs, dofs].set(along_q)
+        shear = shear.at[dofs, robot.nv + dofs.start : robot.nv + dofs.stop].set(problem.dt * along_d)
+    return shear, StepGradient(A, B)

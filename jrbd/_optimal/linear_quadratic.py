@@ -69,7 +69,7 @@ def _round(stages: Expansion, final: Expansion, stiffness: PerInequality, b: Unk
         stage, dynamics = row.cost(-jnp.append(b_x, b_u)), row.expansion.step_gradient()
         if stiffness.size:
             stage = with_last_input(stage, t == steps - 1, end, dynamics, gap)
-        best = minimized(backed_up(stage, dynamics, gap, following), 0.0, None)
+        best = minimized(backed_up(stage, dynamics, following.shifted(gap)), 0.0, None)
         return best.value, (best.law, best.value)
 
     def forward(dx: Tangent, given: tuple[_Row, Law, Value, Tangent]) -> Any:

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jrbd._model.configuration import Scalar
-from jrbd._optimal.jacobians import linearized, step_jacobians
+from jrbd._optimal.jacobians import linearized, sheared, step_jacobians
 from jrbd._optimal.multipliers import Multipliers, PerInequality
 from jrbd._optimal.problem import Inputs, Problem, States, Time, half_square, times
 from jrbd._optimal.riccati import Law, Quadratic, Value, backed_up, minimized, with_last_input
 from jrbd._simulation.methods import X
-from jrbd._simulation.stepping import Tangent, U, state_difference, state_integrate
+from jrbd._simulation.stepping import Tangent, U, robot_of, state_difference, state_integrate
 from jrbd.spatial._algebra import symmetric
 
 Gaps = Float[Array, "steps ndx"]
@@ -118,18 +118,21 @@ class _Totals(NamedTuple):
 
 def backward_pass(problem: Problem, plan: Plan, gaps: Gaps, multipliers: Multipliers, damping: Scalar | float) -> Sweep:
     """Linearises as it goes, so that `A` and `B` are never stored."""
-    steps, zero = len(plan.us), jnp.zeros_like(plan.cost)
+    robot, steps, zero = robot_of(problem.plant), len(plan.us), jnp.zeros_like(plan.cost)
     own, last = jax.tree.map(lambda x: x[:-1], multipliers), jax.tree.map(lambda x: x[-1], multipliers)
     final = _stage_cost(problem, problem.final_residual, plan.xs[-1], plan.us[-1], jnp.int32(steps), plan.gs[-1], last)
 
-    def visit(totals: _Totals, row: tuple[X, U, Time, Array, Multipliers, Tangent]) -> Any:
-        x, u, t, g, own, first_gap = row
+    def visit(totals: _Totals, row: tuple[X, U, Time, X, Array, Multipliers, Tangent]) -> Any:
+        x, u, t, next_x, g, own, first_gap = row
         dynamics, gap, following = step_jacobians(problem, x, u, t), plan.openness * first_gap, totals.value
         stage = _stage_cost(problem, problem.residual, x, u, t, g, own)
         if problem.inequalities:
             stage = with_last_input(stage, t == steps - 1, final, dynamics, gap)
         room = problem.limits and (problem.limits[0] - u, problem.limits[1] - u)
-        Q = backed_up(stage, dynamics, gap, following)
+        if sparse := sheared(problem, dynamics, next_x[robot.nq :] + gap[robot.nv :]):
+            Q = backed_up(stage, sparse[1], following.shifted(gap).through(sparse[0]), robot.nv)
+        else:
+            Q = backed_up(stage, dynamics, following.shifted(gap))
         best = minimized(Q, damping, room)
         change = totals.change + best.change + gap @ (following.x + following.xx @ gap / 2)
         scale = jnp.maximum(x**2, 1).max()
@@ -139,7 +142,7 @@ def backward_pass(problem: Problem, plan: Plan, gaps: Gaps, multipliers: Multipl
         return totals, (best.law, Q.u, best.sides, best.value.x)
 
     end = _Totals(Value(final.x, final.xx), zero, zero, zero, jnp.array(True))
-    rows = plan.xs[:-1], plan.us, times(steps), plan.gs[:-1], own, gaps
+    rows = plan.xs[:-1], plan.us, times(steps), plan.xs[1:], plan.gs[:-1], own, gaps
     totals, (laws, slopes, sides, costates) = jax.lax.scan(visit, end, rows, reverse=True)
     rounding = 4 * jnp.finfo(zero.dtype).eps
     noise = rounding * (plan.cost + jnp.sqrt(totals.variance) + rounding * abs(totals.curvature))

@@ -37,6 +37,14 @@ class Value(NamedTuple):
     x: Tangent
     xx: Float[Array, "ndx ndx"]
 
+    def shifted(self, gap: Tangent) -> "Value":
+        """As a function of `dx - gap`."""
+        return Value(self.x + self.xx @ gap, self.xx)
+
+    def through(self, matrix: Array) -> "Value":
+        """As a function of `y`, where `dx = matrix @ y`."""
+        return Value(self.x @ matrix, symmetric(matrix.T @ (self.xx @ matrix)))
+
 
 class Law(NamedTuple):
     """The best change in the input is `du = k + K dx`."""
@@ -55,12 +63,19 @@ class Minimum(NamedTuple):
     is_convex: Bool[Array, ""]
 
 
-def backed_up(stage: Quadratic, dynamics: StepGradient, gap: Tangent, following: Value) -> Quadratic:
-    """A step's own cost, plus the cost to go from where it leads."""
-    A, B = dynamics
-    slope, VA = following.x + following.xx @ gap, following.xx @ A
-    uu = B.T @ (following.xx @ B)
-    return stage.plus(Quadratic(slope @ A, slope @ B, symmetric(A.T @ VA), B.T @ VA, symmetric(uu)))
+def backed_up(stage: Quadratic, dynamics: StepGradient, following: Value, sparse_rows: int = 0) -> Quadratic:
+    """A step's own cost, plus the cost to go from `A dx + B du`.
+
+    The first rows may be zeros in `B`, and nearly so in `A`. They are multiplied apart, since a large product keeps its zeros.
+    """
+
+    def product(left: Array, right: Array) -> Array:
+        return left[:, :sparse_rows] @ right[:sparse_rows] + left[:, sparse_rows:] @ right[sparse_rows:]
+
+    (A, B), (slope, V) = dynamics, following
+    VA, VB = product(V, A), V[sparse_rows:, sparse_rows:] @ B[sparse_rows:]
+    xx, uu = product(A.T, VA), B[sparse_rows:].T @ VB
+    return stage.plus(Quadratic(slope @ A, slope @ B, symmetric(xx), product(B.T, VA), symmetric(uu)))
 
 
 def with_last_input(

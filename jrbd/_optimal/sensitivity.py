@@ -65,7 +65,7 @@ def _only_if(is_sound: Array, tree: Any) -> Any:
 
 def _sweep(problem: Problem, xs: States, us: Inputs, multipliers: Multipliers) -> tuple[Sweep, PerInequality]:
     plan, gaps = first_plan(problem, us, xs)
-    return backward_pass(problem, plan, jnp.zeros_like(gaps), multipliers, 0.0), plan.gs
+    return backward_pass(problem, plan, gaps, multipliers, 0.0), plan.gs
 
 
 def _anchor(problem: Problem, xs: States, us: Inputs, cost: Scalar, multipliers: Multipliers) -> _Anchor:
