@@ -67,6 +67,20 @@ def identification(report):
     assert max(report.after("identified")) < 0.3 and max(report.after("nominal")) > 5
 
 
+def jump(report):
+    assert "Converged: True" in report.text
+    friction, torque = report.after("friction used")
+    assert 0.39 < friction < 0.401 and torque == 100
+    (distance, turn), (blind_distance, _) = report.after("with the gains:"), report.after("without them:")
+    assert distance < 60 and turn < 3 and distance < blind_distance / 3
+
+
+def learned_costs(report):
+    assert report.after("force's limit:")[0] > 0
+    for name in ("position", "swing", "speed"):
+        np.testing.assert_allclose(*report.after(f"Weight of {name}:"), rtol=0.03)
+
+
 def learned_model(report):
     nominal, identified, learned = (report.after(name)[0] for name in ("nominal", "identified", "learned"))
     assert identified < nominal / 2 and learned < 0.8 * identified
