@@ -18,6 +18,7 @@ nav:
       - plant.md
       - contact.md
       - constraints.md
+      - optimal-control.md
       - collision.md
       - inverse-kinematics.md
       - logs.md

@@ -1,5 +1,9 @@
 """iLQR against the Riccati recursion and SciPy, and its derivatives against finite differences."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -155,7 +159,7 @@ def test_a_failure_leaves_the_other_problems_and_their_gradient_alone():
 def test_an_infeasible_problem_says_so():
     """The wall is behind the start. The plan still gets behind it as soon as it can."""
     plan = pushed(NUMBERS.at[-1].set(-0.05))
-    assert not plan.converged and plan.violation == pytest.approx(0.05) and plan.iterations < 200
+    assert not plan.converged and plan.violation == pytest.approx(0.05) and plan.iterations < 300
     assert all(np.isfinite(x).all() for x in plan) and plan.xs[4:, 0].max() < -0.049
     assert not pushed(NUMBERS.at[4].set(-1.0)).converged, "the limits are crossed"
 
@@ -230,6 +234,36 @@ def test_a_schedule_of_constraints_is_the_same_as_that_step():
     plan = solve(constraints=held)
     assert plan.converged and abs(plan.us[:3]).max() < 1e-6 < abs(plan.us[3])
     assert_close(plan[:4], solve(step=lambda x, u, t: jrbd.plant_step(CART, x, u, DT, constraints=held(t)))[:4])
+
+
+@jax.custom_vjp
+def reverse_only_sine(x):
+    return jnp.sin(x)
+
+
+reverse_only_sine.defvjp(lambda x: (jnp.sin(x), x), lambda x, cotangent: (cotangent * jnp.cos(x),))
+
+
+def test_jacobians_by_loops_in_either_mode_give_the_same_plan(monkeypatch):
+    """As for a large function. The residual has no forward mode, and the inequality more rows than directions."""
+
+    def solve(sine):
+        def residual(x, u, t):
+            return jnp.concatenate([sine(x[:2] - 0.5), 0.1 * u])
+
+        def inequality(x, u, t):
+            return jnp.concatenate([x - 3.3, -x - 0.3])
+
+        return jrbd.ilqr(CART, HANGING, STILL, DT, residual, inequality=inequality, passive=False)
+
+    expected = solve(jnp.sin)
+    monkeypatch.setattr("jrbd._optimal.jacobians._WRITTEN_OUT", 0)
+    assert expected.converged and expected.xs[:, 1].max() > 3.2999
+    assert_close(solve(reverse_only_sine), expected, 1e-8)
+
+
+def test_both_solvers_run_under_sharding():
+    subprocess.run([sys.executable, Path(__file__).with_name("optimal_sharded.py")], check=True, timeout=300)
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
 Parameters = TypeVar("Parameters")
 Jacobian = TypeVar("Jacobian")
+Root = TypeVar("Root")
 
 
 def sparse_jvp(f: Callable[[Parameters], tuple[Any, Any]], primals: Parameters, tangents: Any) -> tuple[Any, Any]:
@@ -23,11 +25,11 @@ def sparse_jvp(f: Callable[[Parameters], tuple[Any, Any]], primals: Parameters, 
 
 
 def as_root(
-    equation: Callable[[Parameters, Array], tuple[Array, Jacobian]],
-    solve: Callable[[Jacobian, Array], Array],
+    equation: Callable[[Parameters, Root], tuple[Root, Jacobian]],
+    solve: Callable[[Jacobian, Root], Root],
     parameters: Parameters,
-    root: Array,
-) -> Array:
+    root: Root,
+) -> Root:
     """`root` itself, with the derivatives, of every order, that it has as the root of `equation`.
 
     Args:
@@ -36,13 +38,13 @@ def as_root(
     """
 
     @jax.custom_jvp
-    def attached(parameters: Parameters, root: Array) -> Array:
+    def attached(parameters: Parameters, root: Root) -> Root:
         return root
 
-    def rule(primals: tuple[Parameters, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    def rule(primals: tuple[Parameters, Root], tangents: tuple[Any, Any]) -> tuple[Root, Root]:
         root = attached(*primals)  # So that this rule can be differentiated in turn.
         change, jacobian = sparse_jvp(lambda parameters: equation(parameters, root), primals[0], tangents[0])
-        return root, -solve(jacobian, change)
+        return root, jax.tree.map(jnp.negative, solve(jacobian, change))
 
     attached.defjvp(rule, symbolic_zeros=True)
     return attached(parameters, jax.lax.stop_gradient(root))

@@ -66,7 +66,8 @@ class Minimum(NamedTuple):
 def backed_up(stage: Quadratic, dynamics: StepGradient, following: Value, sparse_rows: int = 0) -> Quadratic:
     """A step's own cost, plus the cost to go from `A dx + B du`.
 
-    The first rows may be zeros in `B`, and nearly so in `A`. They are multiplied apart, since a large product keeps its zeros.
+    The `sparse_rows` come first, and are zeros in `B` and nearly so in `A`. They are multiplied apart from the rest,
+    since a kernel does not fold the zeros of a large product away.
     """
 
     def product(left: Array, right: Array) -> Array:

@@ -130,10 +130,17 @@ def _outcome(problem: Problem, penalty: Scalar, us: Inputs, change: Knots) -> _O
     return _Outcome(score, SampledPlan(jnp.concatenate([problem.x0[None], xs]), inputs, cost))
 
 
+def _row(rows: Array, index: Array) -> Array:
+    """`rows[index]`, which JAX refuses for a batch of indices that is sharded explicitly."""
+    return jnp.where(np.arange(len(rows)) == index, rows.T, 0).T.sum(0)
+
+
 def _weights(scores: Float[Array, "samples"], temperature: Scalar) -> Float[Array, "samples"]:
     """If no score is finite, all the weight is on the first."""
-    is_finite, ordered = jnp.isfinite(scores), jnp.sort(scores)
-    least, median = jnp.where(is_finite.any(), ordered[jnp.array([0, is_finite.sum() // 2])], 0)
+    is_finite = jnp.isfinite(scores)
+    # The median is looked up, since JAX cannot differentiate a sort under explicit sharding.
+    middle = _row(jnp.sort(jax.lax.stop_gradient(scores)), is_finite.sum() // 2)
+    least, median = jnp.where(is_finite.any(), jnp.stack([scores.min(), _row(scores, (scores == middle).argmax())]), 0)
     spread = temperature * (median - least)
     excess = jnp.where(is_finite, scores - least, 0)
     # Where most samples tie for the least, as they do on a plateau, the plan stays among them.
@@ -182,13 +189,14 @@ def _mppi(
         draws = jax.random.normal(jax.random.fold_in(key, i), (samples, knots, us.shape[1]), us.dtype)
         changes = (noise * annealing ** (i.astype(us.dtype) / iterations) * draws).at[0].set(0)
         scores = jax.vmap(lambda change: outcome(us, change).score)(changes)
-        winner = problem.clipped(us + shares @ changes[scores.argmin()])
+        winner = problem.clipped(us + shares @ _row(changes, scores.argmin()))
         mean = problem.clipped(us + shares @ jnp.tensordot(_weights(scores, temperature), changes, 1))
         return (mean, jnp.where(scores.min() < least, winner, best), jnp.minimum(scores.min(), least)), None
 
-    # Under `shard_map`, a loop's carries must vary over the devices from the start.
+    # A loop's carries must start on the mesh, as a new array does, and vary as the rest do in a `shard_map`.
+    zeros = jnp.zeros(us.shape, us.dtype)
     others = jax.tree.leaves((problem, seed, noise, temperature, annealing, penalty))
-    us, worst, *_ = aligned([problem.clipped(us), jnp.full((), np.inf, us.dtype), *others])
+    us, worst, *_ = aligned([zeros + problem.clipped(us), zeros.max() + np.inf, *others])
     with jax.default_matmul_precision("highest"):
         (mean, best, _), _ = jax.lax.scan(iterate, (us, us, worst), times(iterations))
     scores, plans = jax.vmap(outcome, (0, None))(jnp.stack([mean, best]), jnp.zeros((1, us.shape[1]), us.dtype))

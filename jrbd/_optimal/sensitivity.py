@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
 from jrbd._arrays import usual_promotion
 from jrbd._compiler.fuse import call_fused
+from jrbd._compiler.sharding import aligned
 from jrbd._linalg.implicit import as_root, sparse_jvp
 from jrbd._model.configuration import Scalar
 from jrbd._optimal.iterations import OptimalPlan
@@ -136,22 +135,21 @@ def _divided(problem: Problem, anchor: _Anchor, b: Unknowns) -> Unknowns:
 def _stationary(problem: Problem, anchor: _Anchor) -> Unknowns:
     """The anchor's own unknowns, with the derivatives that they have as a stationary point."""
     found = Unknowns(jnp.zeros_like(anchor.costates), jnp.zeros_like(anchor.us), anchor.costates, anchor.pressures)
-    root, unravel = ravel_pytree(found)
 
-    def gradient(given: tuple[Problem, _Anchor], root: Array) -> Array:
-        return ravel_pytree(jax.grad(_kernel, 3)(given[0], _lagrangian, given[1], unravel(root)))[0]
+    def gradient(given: tuple[Problem, _Anchor], root: Unknowns) -> Unknowns:
+        return jax.grad(_kernel, 3)(given[0], _lagrangian, given[1], root)
 
-    def solve(where: tuple[tuple[Problem, _Anchor], Array], b: Array) -> Array:
+    def solve(where: tuple[tuple[Problem, _Anchor], Unknowns], b: Unknowns) -> Unknowns:
         given, root = where
         problem, anchor = jax.lax.stop_gradient(given)
         return jax.lax.custom_linear_solve(
             lambda change: jax.jvp(functools.partial(gradient, given), (root,), (change,))[1],
             b,
-            lambda _, b: ravel_pytree(_kernel(problem, _divided, anchor, unravel(b)))[0],
+            lambda _, b: _kernel(problem, _divided, anchor, b),
             symmetric=True,
         )
 
-    return unravel(as_root(lambda given, root: (gradient(given, root), (given, root)), solve, (problem, anchor), root))
+    return as_root(lambda given, root: (gradient(given, root), (given, root)), solve, (problem, anchor), found)
 
 
 @jax.custom_jvp
@@ -175,27 +173,41 @@ def _gains(problem: Problem, anchor: _Anchor, xs: States, us: Inputs) -> Array:
     return jnp.where(anchor.is_sound, sweep.laws.K, 0)
 
 
-def _following(problem: Problem, anchor: _Anchor) -> tuple[States, Inputs, Array, Scalar]:
-    """The parts of the plan that have derivatives, as functions of the problem."""
+class _Parts(NamedTuple):
+    """Those of a plan that have derivatives."""
+
+    xs: States
+    us: Inputs
+    gains: Array
+    cost: Scalar
+
+
+def _following(problem: Problem, anchor: _Anchor) -> _Parts:
+    """The plan as a function of the problem."""
     unknowns = _stationary(problem, anchor)
     xs = state_integrate(problem.plant, anchor.xs, unknowns.dxs)
     us = _input(problem, anchor.us + unknowns.dus, jnp.where(anchor.is_sound, anchor.sides, 0))
-    return xs, us, _kernel(problem, _gains, anchor, xs, us), _least_cost(problem, anchor, unknowns)
+    return _Parts(xs, us, _kernel(problem, _gains, anchor, xs, us), _least_cost(problem, anchor, unknowns))
 
 
 @jax.custom_jvp
-def with_derivatives(problem: Problem, plan: OptimalPlan, multipliers: Multipliers) -> OptimalPlan:
-    """`plan` itself, which is the solution of `problem` and has no derivatives of its own."""
-    return plan
+def _attached(problem: Problem, parts: _Parts, multipliers: Multipliers) -> _Parts:
+    return parts
 
 
 @usual_promotion()
-def _tangent(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[OptimalPlan, OptimalPlan]:
-    problem, plan, multipliers = jax.lax.stop_gradient(primals)
-    anchor = _kernel(problem, _anchor, plan.xs, plan.us, plan.cost, multipliers)
-    (xs, us, gains, cost), _ = sparse_jvp(lambda problem: (_following(problem, anchor), None), primals[0], tangents[0])
-    none: Any = np.zeros((), jax.dtypes.float0)
-    return with_derivatives(*primals), OptimalPlan(xs, us, gains, cost, jnp.zeros_like(plan.violation), none, none)
+def _tangent(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[_Parts, _Parts]:
+    problem, parts, multipliers = jax.lax.stop_gradient(primals)
+    anchor = _kernel(problem, _anchor, parts.xs, parts.us, parts.cost, multipliers)
+    changes, _ = sparse_jvp(lambda problem: (_following(problem, anchor), None), primals[0], tangents[0])
+    return _attached(*primals), changes
 
 
-with_derivatives.defjvp(_tangent, symbolic_zeros=True)
+_attached.defjvp(_tangent, symbolic_zeros=True)
+
+
+def with_derivatives(problem: Problem, plan: OptimalPlan, multipliers: Multipliers) -> OptimalPlan:
+    """`plan`, which has no derivatives of its own, with those that it has as the solution of `problem`."""
+    leaves, structure = jax.tree.flatten((problem, _Parts(plan.xs, plan.us, plan.gains, plan.cost), multipliers))
+    # In a `shard_map`, all that `custom_linear_solve` closes over must vary over the same axes.
+    return plan._replace(**_attached(*structure.unflatten(aligned(leaves)))._asdict())

@@ -51,6 +51,18 @@ def test_collision_functions_lower_to_kernels(name):
         assert "@mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+@pytest.mark.filterwarnings("error::jrbd.FallbackWarning")
+def test_optimal_control_lowers_to_kernels():
+    def solve(x0):
+        problem = jrbd.robots.cartpole(), x0, np.zeros((32, 1), np.float32), 0.02, lambda x, u, t: u, lambda x: x
+        sampled = jrbd.mppi(*problem, key=jax.random.key(0), noise=1.0)
+        return jrbd.ilqr(*problem, inequality=lambda x, u, t: x - 1).us.sum(), sampled
+
+    with jax.enable_x64(False):
+        traced = jax.jit(jax.vmap(jax.grad(solve, has_aux=True))).trace(np.zeros((256, 4), np.float32))
+        assert "@mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
 @pytest.mark.parametrize("name", CONSTRAINED)
 def test_rigid_constraints_lower(name):
     robot = robot_named("iiwa14")
