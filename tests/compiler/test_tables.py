@@ -77,6 +77,19 @@ def test_work_that_is_the_same_at_every_step_is_done_once():
     assert [param for kind, _, _, param in nodes if kind == "math"] == ["exp"]
 
 
+def test_an_inner_loop_that_is_the_same_at_every_step_runs_once():
+    def f(a, x):
+        def step(_, y):
+            return jnp.sin(y) + lax.while_loop(lambda z: z < 10, lambda z: 2 * z, a)
+
+        return lax.cond(a > 0, lambda: lax.fori_loop(0, 5, step, x), lambda: x)
+
+    outer = [param for kind, _, _, param in all_nodes(scalarize(jax.make_jaxpr(f)(1.0, 1.0)).nodes) if kind == "loop"]
+    assert [[kind for kind, *_ in loop.body.nodes].count("loop") for loop in outer if loop.length == 5] == [0]
+    a, x = np.linspace(-1, 3, 9), np.ones(9)  # The inner loop would never end for those that do not reach it.
+    assert_close(jax.vmap(jrbd.fuse(f))(a, x), np.array(list(map(jax.jit(f), a, x))))
+
+
 @pytest.mark.parametrize("way", ["kernel", "numpy", "c"])
 def test_a_constant_zero_in_a_dense_product_hides_nan(way):
     if way == "c" and not shutil.which("cc"):
