@@ -5,6 +5,7 @@ GROUPS = (
     "kinematics",
     "derivatives",
     "rollouts",
+    "contact",
     "constraints",
     "arithmetic",
     "ilqr",

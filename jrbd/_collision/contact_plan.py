@@ -34,7 +34,6 @@ POINTS |= {("terrain", kind): count for kind, count in TERRAIN_POINTS.items()}
 # Each layout is quicker than the next while its pairs touch, but slower while they do not, and takes more code.
 _WRITTEN_POINTS = 16
 _LOOPED_PAIRS = 32
-_LOOPS = 4
 
 
 class Part(NamedTuple):
@@ -135,9 +134,11 @@ def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[C
         is_short = points == 1 or (pair_kinds[0] == "plane" and pair_kinds[1] != "mesh")
         if is_short and points * len(members) + sum(g.points * len(g.pairs) for g in written) <= _WRITTEN_POINTS:
             written.append(group(members, is_written_out=True))
-        elif len(looped) < _LOOPS and len(members) + sum(len(g.pairs) for g in looped) <= _LOOPED_PAIRS:
-            looped.append(group(members))
+        elif len(looped) + len(members) <= _LOOPED_PAIRS:
+            looped += members
         else:
             with_world += members
+    # The solver's code depends only on the number of a pair's points, so a loop serves all kinds with that many.
+    loops = [group(list(members)) for _, members in itertools.groupby(looped, lambda pair: POINTS[kinds(pair)])]
     pools = with_world, [pair for pair in pairs if WORLD not in segments(pair)]
-    return (*written, *looped, *(group(members, min(slots, len(members))) for members in pools if members))
+    return (*written, *loops, *(group(members, min(slots, len(members))) for members in pools if members))

@@ -1,7 +1,7 @@
 """Finds the pairs of a plant's shapes that touch, and their points of contact."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -101,7 +101,7 @@ class Scenery(NamedTuple):
             return box_gap(first, second)
         return separation(kinds[0], first, kinds[1], second).distance
 
-    def may_touch(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
+    def _may_touch(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
         """A quick test, which is exact for cheap kinds. For the others, whether the balls around the two touch."""
         if kinds[0] == "terrain":
             return jnp.array(True)
@@ -113,8 +113,21 @@ class Scenery(NamedTuple):
             return offset @ self.solids.rotation[pair.first][:, 2] < reach
         return offset @ offset < reach * reach
 
+    def near_pairs(self, group: ContactGroup) -> Bool[Array, " pairs"]:
+        """Whether each of a group's pairs may touch."""
+        tests = [
+            jax.vmap(functools.partial(self._may_touch, kinds))(pairs) for kinds, _, pairs in self._by_kinds(group)
+        ]
+        return jnp.concatenate(tests)
+
+    def _by_kinds(self, group: ContactGroup) -> Iterator[tuple[Kinds, np.ndarray, Pair]]:
+        """Each two kinds of a group, the indices of their pairs, and those pairs."""
+        for kinds in group.distinct_kinds:
+            indices = np.flatnonzero([each == kinds for each in group.kinds]).astype(np.int32)
+            yield kinds, indices, jax.vmap(lambda index: pair_at(group, index, self.radii.dtype))(indices)
+
     def _touches(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
-        may = self.may_touch(kinds, pair)
+        may = self._may_touch(kinds, pair)
         if _is_cheap(kinds):
             return may
         return jax.lax.cond(may, lambda: self._distance(kinds, pair) < pair.margin, lambda: jnp.array(False))
@@ -134,9 +147,7 @@ class Scenery(NamedTuple):
             return (jnp.where(touches, jnp.append(index, slots[:-1]), slots), count + touches.astype(np.int32)), None
 
         found = jnp.zeros(group.slots, np.int32), jnp.zeros((), np.int32)
-        for kinds in group.distinct_kinds:
-            indices = np.flatnonzero([each == kinds for each in group.kinds]).astype(np.int32)
-            pairs = jax.vmap(lambda index: pair_at(group, index, self.radii.dtype))(indices)
+        for kinds, indices, pairs in self._by_kinds(group):
             unroll = _is_cheap(kinds) and len(indices) <= _UNROLLED_PAIRS
             rows = jnp.asarray(indices), pairs
             found, _ = jax.lax.scan(functools.partial(visit, kinds), found, rows, unroll=unroll)

@@ -175,10 +175,10 @@ class ContactRows(eqx.Module):
 
     def line(self, accelerations: PerSegment, steps: PerSegment) -> Callable[[Scalar], Derivatives]:
         """The derivatives of the cost at `accelerations + t · steps`, as a function of `t`."""
-        if self.group.slots is not None:
+        if not self.group.is_written_out:  # In a loop, storing the rays would cost more than finding them again.
             return lambda t: self.total(lambda c, a, step: c.along(c.rays(a, step), t), accelerations, steps)
         rays = self._if_any(lambda: self._of_pairs(Contact.rays, accelerations, steps))
-        return lambda t: self._if_any(lambda: self._each(lambda contact, own: contact.along(own, t), rays).sum(0))
+        return lambda t: self._if_any(lambda: jax.vmap(Contact.along, (0, 0, None))(self.contacts, rays, t).sum(0))
 
     @property
     def overflows(self) -> Array:
@@ -276,6 +276,6 @@ def contact_rows(
     if group.is_written_out:
         contacts = jax.vmap(contact)(meetings)
     else:
-        contacts = _map_where(jax.vmap(functools.partial(scenery.may_touch, kinds[0]))(meetings.pair), looped, meetings)
+        contacts = _map_where(scenery.near_pairs(group), looped, meetings)
     touches = (contacts.penalties.weight.reshape(len(group.pairs), -1) > 0).any(1)
     return ContactRows(group, contacts, touches.sum(dtype=np.int32), touches)

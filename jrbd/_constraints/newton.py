@@ -17,6 +17,7 @@ _MOST_ITERATIONS = 100
 _MOST_SEARCHES = 30
 _SEARCH_TOLERANCE = 0.1
 """The share of its first slope that a line search may leave."""
+_FARTHEST = 1e6
 _ROUNDING = 32
 """How many units in the last place of the forces count as no force."""
 _STRICTER = 1e-3
@@ -33,6 +34,8 @@ class _Search(NamedTuple):
     low: Scalar
     high: Scalar
     """The minimum is between `low` and `high`."""
+    move: Scalar
+    """How far the last step went."""
     goes_on: Bool[Array, ""]
     steps: Int[Array, ""]
 
@@ -45,11 +48,16 @@ def _line_search(derivatives: Callable[[Scalar], Derivatives], decrement: Scalar
         low, high = jnp.where(slope < 0, t, search.low), jnp.where(slope < 0, search.high, t)
         goes_on = abs(slope) > _SEARCH_TOLERANCE * decrement
         guess = t - slope / curvature
-        t = jnp.where((guess > low) & (guess < high), guess, jnp.where(goes_on, (low + high) / 2, t))
-        return _Search(t, low, high, goes_on & (search.steps < _MOST_SEARCHES), search.steps + 1)
+        # Where friction turns around, the slope is a steep S, across which Newton's method would jump to and fro.
+        is_progress = (guess > low) & (guess < high) & ((high == _FARTHEST) | (abs(guess - t) < 0.8 * search.move))
+        following = jnp.where(is_progress, guess, jnp.where(goes_on, (low + high) / 2, t))
+        goes_on &= search.steps < _MOST_SEARCHES
+        return _Search(following, low, high, abs(following - t), goes_on, search.steps + 1)
 
     one = jnp.ones_like(decrement)
-    return jax.lax.while_loop(lambda s: s.goes_on, refine, _Search(one, 0 * one, 1e6 * one, is_needed, jnp.int32(1))).t
+    return jax.lax.while_loop(
+        lambda s: s.goes_on, refine, _Search(one, 0 * one, _FARTHEST * one, 2 * one, is_needed, jnp.int32(1))
+    ).t
 
 
 class _Iterate(NamedTuple):

@@ -290,8 +290,14 @@ class Block:
         self, following: Sequence[int], types: Sequence[str | Table], carries: Sequence[Place], numbers: Region
     ) -> list[Move]:
         """The moves that end a loop's step. None of them reads a carry, so their order does not matter."""
-        new = self._stage_numbers(following, types, lasts=True)
-        moves = [Move(Table(BOOL, new.size), Place(new.start, 1), Place(numbers.start, 1))] if new.size else []
+        moves = []
+        if any(kind == "input" and param[0] == CARRIES for kind, _, _, param in self.nodes):
+            new = self._stage_numbers(following, types, lasts=True)
+            moves += [Move(Table(BOOL, new.size), Place(new.start, 1), Place(numbers.start, 1))] if new.size else []
+        else:  # As in a side of a branch, which can write its results in place.
+            for handle, t, carry in zip(following, types, carries):
+                if not isinstance(t, Table):
+                    self.store(handle, t, carry)
         for handle, t, carry in zip(following, types, carries):
             if isinstance(t, Table) and (source := self.homes[node_of(handle)]) != carry:
                 moves.append(Move(t, self._copy_of(handle) if source in carries else source, carry))

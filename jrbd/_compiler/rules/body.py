@@ -15,6 +15,7 @@ from jrbd._compiler.graph.nodes import (
     INVARIANTS,
     LEAVES,
     STEP,
+    ZERO,
     Function,
     Loop,
     Table,
@@ -72,6 +73,8 @@ class Body(Graph):
         self._invariants: dict[int, int] = {}
         """For each handle of the outer graph that is read here, its place among the invariants."""
         self._originals: list[int] = []
+        self._rows: dict[int, int] = {}
+        """For each load that repeats one of the outer graph, that one."""
         self._carries: list[_Carry] = []
         self._carry_types: list[str | Table] = []
         self.guard = self.invariant(outer.guard)
@@ -103,15 +106,20 @@ class Body(Graph):
 
     def operations(self) -> float:
         """About how many there are so far. A loop or a product counts as more than any number."""
-        return math.inf if self._has_picks else sum(node[0] not in LEAVES for node in self.nodes)
+        return math.inf if self._has_picks else sum(node[0] not in LEAVES for node in self.nodes) - len(self._rows)
 
     def invariant(self, handle: int) -> int:
         """A value of the outer graph."""
-        kind, type_, _, param = self.outer.nodes[node_of(handle)]
+        kind, type_, args, param = self.outer.nodes[node_of(handle)]
         if kind == "const":
             return signed_like(self.const("", param), handle)
         if kind == "data":
             return self.node(kind, type_, (), param)
+        if kind == "load" and not self._hoists and args[1] != ZERO:
+            # A branch reads its loop's row itself, so that nothing is read at the steps that skip it.
+            own = self.node(kind, type_, tuple(map(self.invariant, args)), param)
+            self._rows[own] = unsigned(handle)
+            return signed_like(own, handle)
         if unsigned(handle) not in self._invariants:
             self._invariants[unsigned(handle)] = len(self._originals)
             self._originals.append(unsigned(handle))
@@ -126,6 +134,8 @@ class Body(Graph):
             return self.outer.node(kind, type_, (), param)
         if kind == "input" and param[0] == INVARIANTS:
             return signed_like(self._originals[param[1]], handle)
+        if unsigned(handle) in self._rows:
+            return signed_like(self._rows[unsigned(handle)], handle)
         return -1
 
     def pack(self, t: str, values: Sequence[int]) -> int:
