@@ -96,6 +96,17 @@ def test_files_that_a_robot_alone_gets_wrong(name, start, u):
     assert_close(xs[-1], state_of(data), 1e-7)
 
 
+def test_a_gripper_whose_many_pads_all_touch():
+    def finger(side):
+        pads = "".join(f'<geom size=".005" pos="{0.02 * i} 0 0"/>' for i in range(24))
+        return f'<body pos="0 {0.0049 * side} 0"><joint type="slide" axis="0 1 0"/><joint/>{pads}</body>'
+
+    model = compiled(f"<mujoco><worldbody>{finger(1)}{finger(-1)}</worldbody></mujoco>")
+    xs, us = random_states(model, 40, spread=2e-4)
+    assert {0, 24} < {data.ncon for data in forward(model, xs, us)}
+    assert_close(jrbd.plant_step(jrbd.load_plant(model), xs, us, 0.002), mujoco_steps(model, xs, us), 1e-8)
+
+
 LISTED = """<mujoco><option cone="elliptic"/><worldbody><geom name="floor" type="plane" size="1 1 1"/>
 <body name="low" pos="0 0 .049"><freejoint/><geom name="low" type="capsule" size=".05 .2" zaxis="1 0 0"/></body>
 <body pos=".1 0 .148"><freejoint/><geom name="high" type="capsule" size=".05 .2" zaxis="1 0 0"/></body>

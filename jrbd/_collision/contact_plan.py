@@ -5,6 +5,7 @@ apart. The others share a *pool*: at each step, those that touch are given its s
 with the number of pairs, nor a solver's work with those that are apart.
 """
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -34,6 +35,11 @@ POINTS |= {("terrain", kind): count for kind, count in TERRAIN_POINTS.items()}
 # Each layout is quicker than the next while its pairs touch, but slower while they do not, and takes more code.
 _WRITTEN_POINTS = 16
 _LOOPED_PAIRS = 32
+
+_LEAST_SLOTS = 16
+_CROWDS = 4
+"""For how many pairs of bodies a pool has room, if all their shapes touch."""
+_MOST_CROWDED_SLOTS = 64
 
 
 class Part(NamedTuple):
@@ -110,8 +116,8 @@ class ContactPlan(NamedTuple):
     """Whether the terrain goes on beyond its grid."""
 
 
-def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[ContactGroup, ...]:
-    """The groups of these pairs, with at most `slots` in each pool."""
+def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int | None, dofs: int) -> tuple[ContactGroup, ...]:
+    """The groups of these pairs. A pool has at most `slots`, by default enough for a robot with so many dofs."""
 
     def kinds(pair: Pair) -> Kinds:
         return parts[pair.first].kind, parts[pair.second].kind
@@ -127,6 +133,12 @@ def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[C
             tuple(members), tuple(map(kinds, members)), tuple(map(segments, members)), slots, is_written_out
         )
 
+    def pool(members: list[Pair]) -> ContactGroup:
+        # A gripper's fingers are often dozens of small shapes, which all touch when it closes.
+        crowd = max(collections.Counter(map(segments, members)).values())
+        enough = max(_LEAST_SLOTS, dofs, min(_CROWDS * crowd, _MOST_CROWDED_SLOTS))
+        return group(members, min(slots or enough, len(members)))
+
     pairs = sorted(pairs, key=layout)
     written, looped, with_world = [], [], []
     for (points, pair_kinds, _), alike in itertools.groupby((p for p in pairs if WORLD in segments(p)), layout):
@@ -141,4 +153,4 @@ def grouped(parts: Sequence[Part], pairs: Sequence[Pair], slots: int) -> tuple[C
     # The solver's code depends only on the number of a pair's points, so a loop serves all kinds with that many.
     loops = [group(list(members)) for _, members in itertools.groupby(looped, lambda pair: POINTS[kinds(pair)])]
     pools = with_world, [pair for pair in pairs if WORLD not in segments(pair)]
-    return (*written, *loops, *(group(members, min(slots, len(members))) for members in pools if members))
+    return (*written, *loops, *(pool(members) for members in pools if members))

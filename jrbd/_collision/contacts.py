@@ -19,6 +19,8 @@ from jrbd._kinematics.motion import Moving
 from jrbd._model.configuration import Scalar
 
 Index = Int[Array, ""]
+Tally = Int[Array, " pairs"]
+"""For each pair of a pool, how many touch of it and those before it."""
 
 _UNROLLED_PAIRS = 32
 """Up to this many cheap tests are written out, which spares them their look-ups."""
@@ -115,16 +117,14 @@ class Scenery(NamedTuple):
 
     def near_pairs(self, group: ContactGroup) -> Bool[Array, " pairs"]:
         """Whether each of a group's pairs may touch."""
-        tests = [
-            jax.vmap(functools.partial(self._may_touch, kinds))(pairs) for kinds, _, pairs in self._by_kinds(group)
-        ]
+        tests = [jax.vmap(functools.partial(self._may_touch, kinds))(pairs) for kinds, pairs in self._by_kinds(group)]
         return jnp.concatenate(tests)
 
-    def _by_kinds(self, group: ContactGroup) -> Iterator[tuple[Kinds, np.ndarray, Pair]]:
-        """Each two kinds of a group, the indices of their pairs, and those pairs."""
+    def _by_kinds(self, group: ContactGroup) -> Iterator[tuple[Kinds, Pair]]:
+        """Each two kinds of a group and their pairs, which keeps the group's order."""
         for kinds in group.distinct_kinds:
             indices = np.flatnonzero([each == kinds for each in group.kinds]).astype(np.int32)
-            yield kinds, indices, jax.vmap(lambda index: pair_at(group, index, self.radii.dtype))(indices)
+            yield kinds, jax.vmap(lambda index: pair_at(group, index, self.radii.dtype))(indices)
 
     def _touches(self, kinds: Kinds, pair: Pair) -> Bool[Array, ""]:
         may = self._may_touch(kinds, pair)
@@ -132,26 +132,31 @@ class Scenery(NamedTuple):
             return may
         return jax.lax.cond(may, lambda: self._distance(kinds, pair) < pair.margin, lambda: jnp.array(False))
 
-    def touching(self, group: ContactGroup) -> tuple[Int[Array, " slots"], Index]:
-        """The pairs of a pool that touch, and how many do. If that exceeds the slots, the last ones have them."""
+    def tally(self, group: ContactGroup) -> Tally:
         still = self._replace(solids=jax.lax.stop_gradient(self.solids), radii=jax.lax.stop_gradient(self.radii))
         if self.ground is not None:
             terrain, corner = jax.lax.stop_gradient(self.ground[:2])
             still = still._replace(ground=self.ground._replace(terrain=terrain, corner=corner))
 
-        def visit(
-            kinds: Kinds, found: tuple[Array, Index], row: tuple[Index, Pair]
-        ) -> tuple[tuple[Array, Index], None]:
-            (slots, count), (index, pair) = found, row
-            touches = still._touches(kinds, pair)
-            return (jnp.where(touches, jnp.append(index, slots[:-1]), slots), count + touches.astype(np.int32)), None
+        def visit(kinds: Kinds, count: Index, pair: Pair) -> tuple[Index, Index]:
+            count += still._touches(kinds, pair).astype(np.int32)
+            return count, count
 
-        found = jnp.zeros(group.slots, np.int32), jnp.zeros((), np.int32)
-        for kinds, indices, pairs in self._by_kinds(group):
-            unroll = _is_cheap(kinds) and len(indices) <= _UNROLLED_PAIRS
-            rows = jnp.asarray(indices), pairs
-            found, _ = jax.lax.scan(functools.partial(visit, kinds), found, rows, unroll=unroll)
-        return found
+        count, tallies = jnp.zeros((), np.int32), []
+        for kinds, pairs in self._by_kinds(group):
+            unroll = _is_cheap(kinds) and group.kinds.count(kinds) <= _UNROLLED_PAIRS
+            count, tally = jax.lax.scan(functools.partial(visit, kinds), count, pairs, unroll=unroll)
+            tallies.append(tally)
+        return jnp.concatenate(tallies)
+
+
+def pair_in_slot(tally: Tally, slot: Index) -> Index:
+    """The first pair at which the tally exceeds `slot`, by bisection."""
+    index, last = jnp.zeros((), np.int32), len(tally) - 1
+    for bit in reversed(range(last.bit_length())):
+        further = jnp.minimum(index + 2**bit, last)
+        index = jnp.where(tally[further - 1] <= slot, further, index)
+    return index
 
 
 def _is_cheap(kinds: Kinds) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jrbd._collision.contact_plan import ContactGroup, Pair
-from jrbd._collision.contacts import Encounter, Index, Scenery, looked_up, pair_at
+from jrbd._collision.contacts import Encounter, Index, Scenery, looked_up, pair_at, pair_in_slot
 from jrbd._constraints.penalties import Cone, Derivatives, Pyramid
 from jrbd._constraints.softness import Softness, response
 from jrbd._kinematics.motion import PerSegment
@@ -268,9 +268,10 @@ def contact_rows(
     # To compute it again, reverse mode would have to keep a copy of the terrain for each pair.
     looped = jax.jit(contact) if any(first == "terrain" for first, _ in kinds) else _lean(contact)
     if group.slots is not None:
-        indices, count = scenery.touching(group)
-        is_filled = np.arange(group.slots, dtype=np.int32) < count
-        return ContactRows(group, _map_where(is_filled, lambda i: looped(meeting(i)), indices), count, is_filled)
+        tally, slots = scenery.tally(group), np.arange(group.slots, dtype=np.int32)
+        is_filled = slots < tally[-1]
+        contacts = _map_where(is_filled, lambda slot: looped(meeting(pair_in_slot(tally, slot))), slots)
+        return ContactRows(group, contacts, tally[-1], is_filled)
 
     meetings = jax.vmap(meeting)(np.arange(len(group.pairs), dtype=np.int32))
     if group.is_written_out:

@@ -116,13 +116,16 @@ def _while(c: Call, *xs: Handles, cond_nconsts: int, cond_jaxpr: Any, body_ncons
     body.guard, active = running.item(), tables.loaded(body, active)
     consts = list(map(body.imported, xs[:n_consts]))
     old = list(map(body.carry, types, xs[n_consts:]))
-    stepped = c.run(body, body_jaxpr, consts[cond_nconsts:] + old)
+    # Inside, a counter runs on in the lanes that have finished. It stays the same in all, and so do its look-ups.
+    counters = {k: body.carry(INDEX, x) for k, x in enumerate(xs[n_consts:]) if types[k] == INDEX and not x.ndim}
+    stepped = c.run(body, body_jaxpr, consts[cond_nconsts:] + [counters.get(k, x) for k, x in enumerate(old)])
     new = []
     for t, before, after in zip(types, old, stepped):  # A lane that has finished keeps its carries.
         mask = active.reshape(active.shape + (1,) * (before.ndim - active.ndim))
         new.append(rolled.chosen(body, t, Typed(BOOL, mask), [before, scattered.dense(after)]))
-    (_, _, *results), _ = body.close(None, flags(body, consts, new, active) + new)
-    return results
+    counted = [scattered.dense(stepped[k]) for k in counters]
+    (_, _, *results), _ = body.close(None, flags(body, consts, new, active) + new + counted)
+    return results[: len(new)]
 
 
 class _Scan:

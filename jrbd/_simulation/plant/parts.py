@@ -22,7 +22,6 @@ from jrbd._model.shapes import ListedPair, Shape
 from jrbd._model.tree import IDENTITY, ORIGIN, WORLD
 from jrbd._model.visuals import Triangles
 
-_LEAST_SLOTS = 16
 _HULL_TOLERANCE = 1e-3
 
 
@@ -115,10 +114,10 @@ def _windows(parts: Sequence[Part], terrain: Any) -> tuple[tuple[str, int], ...]
     return tuple((kind, window_for(radius, spacing)) for kind, radius in radii.items())
 
 
-def _slots(robot: Robot, max_contacts: int | None) -> int:
+def _slots(max_contacts: int | None) -> int | None:
     if max_contacts is None:
-        return max(_LEAST_SLOTS, robot.nv)
-    if not isinstance(max_contacts, int | np.integer) or max_contacts < 1:
+        return None
+    if isinstance(max_contacts, bool) or not isinstance(max_contacts, int | np.integer) or max_contacts < 1:
         raise Error(f"`max_contacts` is {max_contacts!r}, expected a whole number of at least 1.")
     return int(max_contacts)
 
@@ -186,6 +185,6 @@ def plan_contacts(
     findings.add("adhesion, not modelled", *(shape.name for shape in shapes if shape.adhesion))
     findings.add("adhesion, not modelled", *(robot.shapes[pair.first].name for pair in listed if pair.adhesion))
     findings.add("a moving surface, not modelled", *(shape.name for shape in shapes if any(shape.surfacevel)))
-    groups = grouped(parts, pairs, _slots(robot, choices.max_contacts))
+    groups = grouped(parts, pairs, _slots(choices.max_contacts), robot.nv)
     plan = ContactPlan(tuple(parts), groups, _windows(parts, choices.ground), is_endless=field is None)
     return Contacts(plan, chosen, _leaves(shapes, listed))

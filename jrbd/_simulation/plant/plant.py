@@ -40,7 +40,7 @@ class Plant(eqx.Module):
         servo: `(kp, kd)`, each a number or one for each input. Then `u` is the joints' targets, and otherwise their
             torque. Either way the torque is bounded by the robot's effort limits.
         max_contacts: How many pairs of shapes may touch at once, with the world and again between bodies. By default
-            `nv`, and at least 16. `plant_forces` reports a state that has more.
+            16 or `nv`, or up to 64 where two bodies have many pairs. `plant_forces` reports a state that has more.
 
     Attributes:
         robot: Its `friction` is dry friction that sticks.
