@@ -71,7 +71,7 @@ def mechanism(options="", flags="", seed=0):
       <body name="hand" pos="{some()}" gravcomp="1">{solid()}<site name="tip" pos="{some()}" quat="{some(4)}"/>
         <joint name="wrist" type="ball" range="0 .8" frictionloss=".05" stiffness="1" damping=".1"/></body></body>
     <body name="side" pos="{some()}">{solid()}
-      <joint name="flap" axis="{some()}" range="-.02 .02" margin=".3"/></body></body>
+      <joint name="flap" axis="{some()}" range="-.02 .02" margin=".3" solreflimit="-500 1"/></body></body>
   <body name="loose" pos="{some()}"><joint name="free" type="free" damping=".2"/>{solid()}
     <site name="nose" pos="{some()}" quat="{some(4)}"/></body></worldbody>
 <tendon>

@@ -145,6 +145,20 @@ def test_a_locked_or_freed_robot_steps_as_the_file_that_says_so():
     assert_close(jrbd.plant_step(plant, xs, us, 0.002), mujoco_steps(model, xs, us), 1e-8)
 
 
+def test_the_plant_of_a_robot_closes_its_loops():
+    text = """<mujoco><option integrator="implicitfast"/><worldbody>
+    <body name="crank"><joint axis="0 1 0"/><geom size=".1" pos=".2 0 0"/>
+    <body name="rod" pos=".4 0 0" euler="10 20 30"><joint type="ball"/><geom size=".1" pos="0 .1 .2"/></body></body>
+    <body name="load" pos=".5 .6 0" euler="40 0 10"><freejoint/><geom size=".1"/></body></worldbody><equality>
+    <connect body1="rod" anchor="0 .2 .3" solref=".05 .7"/><weld body1="load" body2="rod" anchor=".1 0 0"/>
+    <connect body1="crank" body2="load" anchor="0 0 0" active="false"/></equality></mujoco>"""
+    model = compiled(text)
+    with pytest.warns(jrbd.ModelWarning):
+        plant = jrbd.Plant(jrbd.load(text))
+    xs, us = random_states(model, 10, spread=0.05)
+    assert_close(jrbd.plant_step(plant, xs, np.zeros(plant.nu), 0.002), mujoco_steps(model, xs, us), 1e-8)
+
+
 def test_one_warning_names_what_is_left_out():
     text = """<mujoco><option noslip_iterations="3" integrator="implicit"/><worldbody><site name="a"/>
     <geom type="cylinder" size=".1 .1" adhesion="1" name="drum"/>

@@ -82,6 +82,14 @@ def test_more_contacts_than_slots_are_reported():
     assert converged.tolist() == [True, True, False]
 
 
+def test_a_ground_that_nothing_meets_or_that_doubles_a_floor_is_named(arm):
+    with pytest.warns(jrbd.ModelWarning, match="nothing can touch.*'ground'"):
+        jrbd.Plant(arm.robot, ground=0.0, shapes=[])
+    floor, ball = '<geom name="floor" type="plane" size="1 1 1"/>', '<body><freejoint/><geom size=".1"/></body>'
+    with pytest.warns(jrbd.ModelWarning, match="as well as `ground`: 'floor'"):
+        jrbd.load_plant(f"<mujoco><worldbody>{floor}{ball}</worldbody></mujoco>", ground=0.0)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -91,6 +99,8 @@ def test_more_contacts_than_slots_are_reported():
         (lambda arm: jrbd.Plant(arm.robot, servo=3.0), r"expected \(kp, kd\)"),
         (lambda arm: jrbd.Plant(arm.robot, servo=([1, 2], 1)), r"servo\[0\]"),
         (lambda arm: jrbd.Plant(arm.robot, ground=np.nan), "must be finite"),
+        (lambda arm: jrbd.Plant(arm.robot, ground=False), "expected a height"),
+        (lambda arm: arm.replace(limit_softness=[[0.02, 0, 0.9, 0.95, 0.001, 0.5]]), "both positive"),
         (lambda arm: jrbd.Plant(arm.robot, obstacles=[1]), "expected an Obstacles"),
         (lambda arm: jrbd.Plant(arm.robot, max_contacts=0), "at least 1"),
         (lambda arm: arm.replace(robot=jrbd.robots.cartpole()), "more than its leaves"),

@@ -268,12 +268,12 @@ def contact_rows(
     # To compute it again, reverse mode would have to keep a copy of the terrain for each pair.
     looped = jax.jit(contact) if any(first == "terrain" for first, _ in kinds) else _lean(contact)
     if group.slots is not None:
-        tally, slots = scenery.tally(group), np.arange(group.slots, dtype=np.int32)
+        tally, slots = scenery.tally(group), jnp.arange(group.slots, dtype=np.int32)
         is_filled = slots < tally[-1]
         contacts = _map_where(is_filled, lambda slot: looped(meeting(pair_in_slot(tally, slot))), slots)
         return ContactRows(group, contacts, tally[-1], is_filled)
 
-    meetings = jax.vmap(meeting)(np.arange(len(group.pairs), dtype=np.int32))
+    meetings = jax.vmap(meeting)(jnp.arange(len(group.pairs), dtype=np.int32))
     if group.is_written_out:
         contacts = jax.vmap(contact)(meetings)
     else:

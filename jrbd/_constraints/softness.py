@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jrbd._model.configuration import Scalar
@@ -56,6 +57,10 @@ def response(softness: Softness, power: Scalar, violation: Scalar, mobility: Sca
     """
     impedance, last = _impedance(softness, power, violation), jnp.clip(softness[3], *_IMPEDANCES)
     # Two positive numbers are a time constant and a damping ratio. Otherwise they are a stiffness and a damping.
+    is_ambiguous = (softness[0] > 0) != (softness[1] > 0)  # MuJoCo then takes its default.
+    softness = softness.at[:2].set(
+        jnp.where(is_ambiguous, np.array(DEFAULT_SOFTNESS[:2], softness.dtype), softness[:2])
+    )
     is_timed = softness[0] > 0
     time = jnp.where(is_timed, jnp.maximum(softness[0], shortest), 1)
     ratio = jnp.where(is_timed, softness[1], 1)

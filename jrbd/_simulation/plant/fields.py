@@ -8,14 +8,15 @@ from jaxtyping import Array, Float
 from jrbd._arrays import as_array, as_leaf, is_traced, namespace
 from jrbd._building.description import Findings
 from jrbd._constraints.contact_rows import ContactLaw
-from jrbd._constraints.joint_rows import Limit
-from jrbd._constraints.softness import DEFAULT_SOFTNESS
+from jrbd._constraints.joint_rows import Closure, Limit
+from jrbd._constraints.softness import DEFAULT_POWER, DEFAULT_SOFTNESS
 from jrbd._dynamics.mass import require_regular
 from jrbd._errors import Error
 from jrbd._forces.actuators import UNBOUNDED, Actuation, Actuator
+from jrbd._kinematics.motion import Mount
 from jrbd._model.lengths import Length, Term
 from jrbd._model.robot import Robot
-from jrbd._model.tree import WORLD
+from jrbd._model.tree import IDENTITY, WORLD, Floats, LoopCut
 from jrbd._simulation.plant.mobility import body_mobility
 from jrbd._simulation.plant.parts import Choices, plan_contacts
 from jrbd._simulation.plant.setup import Setup
@@ -80,6 +81,19 @@ def _is_self(robot: Robot) -> np.ndarray:
     return is_one_tree | (is_base[first] & is_bolted[second]) | (is_bolted[first] & is_base[second])
 
 
+def _closure(robot: Robot, loop: LoopCut) -> Closure:
+    held = Mount(robot.frame_index(loop.frame), loop.point)
+    holder = Mount(robot.frame_index(loop.to), loop.position, loop.rotation or IDENTITY)
+    return Closure(held, holder, None if loop.rotation is None else 1.0, DEFAULT_POWER)
+
+
+def _loop_softness(loop: LoopCut) -> Floats:
+    """Its gains as a time constant and a damping ratio. A soft loop without gains would drift apart."""
+    if not (loop.stiffness and loop.damping):
+        return DEFAULT_SOFTNESS
+    return (2 / loop.damping, loop.damping / 2 / loop.stiffness**0.5, *DEFAULT_SOFTNESS[2:])
+
+
 def fields_of_robot(robot: Robot, choices: Choices, servo: Any, findings: Findings) -> dict[str, Any]:
     """The fields of the plant of any robot."""
     require_moving(robot)
@@ -102,6 +116,7 @@ def fields_of_robot(robot: Robot, choices: Choices, servo: Any, findings: Findin
 
     limited = [t for t in filter(None, terms) if (lower[t.coordinate], upper[t.coordinate]) != UNBOUNDED]
     contacts = plan_contacts(robot, choices, robot.collision_pairs, _is_self(robot), findings)
+    loops = [loop for loop in robot._tree.loops if loop.active]
     keyframes = [
         (name, q + (0.0,) * robot.nv, tuple(0.0 if servo is None else q[i] for i in targets))
         for name, q in robot._tree.keyframes
@@ -115,20 +130,23 @@ def fields_of_robot(robot: Robot, choices: Choices, servo: Any, findings: Findin
         law=ContactLaw(is_elliptic=True, impedance_ratio=10.0),
         method="implicitfast",
         contacts=contacts.plan,
+        equalities=tuple(_closure(robot, loop) for loop in loops),
     )
 
     mobility = body_mobility(robot)
     bodies = robot._tree.shape_bodies[contacts.chosen].tolist()
     bodies += [WORLD] * (len(contacts.plan.parts) - len(bodies))
     limited_dofs = np.array([term.dof for term in limited], int)
+    ends = [[robot._tree.frames[robot.frame_index(name)].body for name in (loop.frame, loop.to)] for loop in loops]
     rows: Any = (
         mobility.bodies[..., np.array(bodies, int), 0],
         mobility.dofs[..., limited_dofs],
         mobility.dofs,
-        np.zeros((0, 2)),
+        mobility.bodies[..., np.array(ends, int).reshape(-1, 2), :].sum(-2),
     )
-    counts = {"limit_softness": len(limited), "friction_softness": robot.nv, "equality_softness": 0}
+    counts = {"limit_softness": len(limited), "friction_softness": robot.nv}
     arrays = {name: np.tile(DEFAULT_SOFTNESS, (count, 1)) for name, count in counts.items()}
+    arrays["equality_softness"] = np.reshape(list(map(_loop_softness, loops)), (-1, 6))
     arrays |= contacts.leaves | {"actuator_gain": gain, "actuator_bias": bias}
     return fields_of(robot, choices, setup, arrays, RowMobility(*rows))
 

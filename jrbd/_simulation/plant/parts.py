@@ -182,6 +182,11 @@ def plan_contacts(
     pairs = [pair for pair in pairs if parts[pair.second].kind != "mesh" or parts[pair.second].hull]
 
     findings.add("pairs of shapes that pass through each other", *(f"{kinds} ({n})" for kinds, n in unknown.items()))
+    if scene and all(part.segment == WORLD for part in parts):
+        findings.add("nothing can touch these, since no shape that moves collides", *names[len(chosen) :])
+    if choices.ground is not None and field is None:
+        floors = (part.name for part in parts[: len(chosen)] if part.kind == "plane" and part.segment == WORLD)
+        findings.add("a plane of the robot's own, which acts as well as `ground`", *floors)
     findings.add("adhesion, not modelled", *(shape.name for shape in shapes if shape.adhesion))
     findings.add("adhesion, not modelled", *(robot.shapes[pair.first].name for pair in listed if pair.adhesion))
     findings.add("a moving surface, not modelled", *(shape.name for shape in shapes if any(shape.surfacevel)))

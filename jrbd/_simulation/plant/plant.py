@@ -163,8 +163,8 @@ class Plant(eqx.Module):
                 value = as_array(name, value)
                 value = namespace(value).broadcast_to(value, shapes[name]) if value.ndim == 0 else value
                 changes[name] = as_leaf(name, value, shapes[name])
-                if name.endswith("_friction") and not is_traced(value) and (value < 0).any():
-                    raise Error(f"`{name}` holds {value.min()}, which is negative.")
+                if not is_traced(value):
+                    _check_values(name, changes[name])
             elif name in _LEAVES:
                 changes[name] = self._checked_like(name, value)
             elif name in _SETTINGS:
@@ -239,6 +239,8 @@ def plant_of(fields: dict[str, Any]) -> Plant:
 
 
 def checked_ground(ground: Any) -> Any:
+    if isinstance(ground, bool | np.bool_):
+        raise Error(f"`ground` is {ground}, expected a height such as 0.0, a Terrain or None.")
     return ground if ground is None or isinstance(ground, Terrain) else as_leaf("ground", ground, ())
 
 
@@ -248,6 +250,16 @@ def checked_obstacles(obstacles: Any) -> tuple[Obstacles, ...]:
         if not isinstance(each, Obstacles):
             raise Error(f"`obstacles` holds a {type(each).__name__}, expected an Obstacles or a list of them.")
     return tuple(sets)
+
+
+def _check_values(name: str, value: Any) -> None:
+    if name.endswith("_friction") and (value < 0).any():
+        raise Error(f"`{name}` holds {value.min()}, which is negative.")
+    if name.endswith("_softness") and ((value[..., 0] > 0) != (value[..., 1] > 0)).any():
+        raise Error(
+            f"A row of `{name}` must begin with a time constant and a damping ratio, both positive, "
+            "or with the negatives of a stiffness and a damping."
+        )
 
 
 def _checked_setting(name: str, value: Any) -> Any:
