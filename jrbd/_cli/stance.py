@@ -13,9 +13,9 @@ from jrbd._model.shapes import Pairing, Shape
 from jrbd._model.tree import IDENTITY
 
 # These are shares of the robot's height.
-_SOLE = 0.02
-"""What is less than this above the lowest point touches the ground."""
-_NARROWEST = 0.04
+_LAYERS = (0.005, 0.02)
+"""What is less than this above the lowest point may be a foot."""
+_NARROWEST = 0.02
 _STAND_IN = 0.09
 """Half the side of a square sole."""
 
@@ -48,11 +48,12 @@ def stance(robot: jrbd.Robot) -> Stance:
     q = home(robot)
     poses = jn.kinematics(robot, q)
     balls = [ball for body in sorted(bodies) for ball in _outline(robot, poses, body)]
-    heights = np.array([ball.centre[2] - ball.radius for ball in balls])
     size = max(float(np.ptp([ball.centre for ball in balls], axis=0).max()), 1e-3)
-    feet = _corners([ball for ball, z in zip(balls, heights) if z <= heights.min() + _SOLE * size])
-
-    has_stand_ins = _margin(feet) < _NARROWEST * size / 2
+    # A thick layer finds the feet of a robot that is not level, but may take in an ankle or a chassis too.
+    layers = [_corners(_lowest(balls, share * size)) for share in _LAYERS]
+    wide = [feet for feet in layers if _margin(feet, jn.com(robot, q).position) >= _NARROWEST * size]
+    feet = wide[0] if wide else layers[-1]
+    has_stand_ins = _margin(feet) < _NARROWEST * size
     if has_stand_ins:
         feet = _corners([foot._replace(centre=foot.centre + _STAND_IN * size * x) for foot in feet for x in _CORNERS])
     robot = _with_feet(robot, poses, feet)
@@ -81,6 +82,11 @@ def _outline(robot: jrbd.Robot, poses: jrbd.Kinematics, body: int) -> list[_Ball
     return [_Ball(name, transform[:3, :3] @ offset + transform[:3, 3], 0.0) for offset in offsets]
 
 
+def _lowest(balls: list[_Ball], thickness: float) -> list[_Ball]:
+    heights = np.array([ball.centre[2] - ball.radius for ball in balls])
+    return [ball for ball, height in zip(balls, heights) if height <= heights.min() + thickness]
+
+
 def _corners(balls: list[_Ball]) -> list[_Ball]:
     """Of each body, the balls that lie furthest along the four diagonals; or of all, if that makes too many."""
 
@@ -94,10 +100,12 @@ def _corners(balls: list[_Ball]) -> list[_Ball]:
     return kept if len(kept) <= _MOST_POINTS else furthest(kept)
 
 
-def _margin(feet: list[_Ball]) -> float:
-    points = np.array([foot.centre[:2] for foot in feet])
+def _margin(feet: list[_Ball], point: np.ndarray | None = None) -> float:
+    """How far inside what the feet span a point is, seen from above. By default it is their middle."""
+    centres = np.array([foot.centre for foot in feet])
+    offsets = centres - (centres.mean(0) if point is None else point)
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
-    return float(((points - points.mean(0)) @ [np.cos(angles), np.sin(angles)]).max(0).min())
+    return float((offsets[:, :2] @ [np.cos(angles), np.sin(angles)]).max(0).min())
 
 
 def _with_feet(robot: jrbd.Robot, poses: jrbd.Kinematics, feet: list[_Ball]) -> jrbd.Robot:
