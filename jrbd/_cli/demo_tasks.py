@@ -50,7 +50,7 @@ def reaching(robot: jrbd.Robot, steps: int = 40) -> Task:
     The variables make up the joints' accelerations, which inverse dynamics turns into the plant's torques. Unlike the
     torques themselves, they are scaled alike for a finger and for a hip, so that one learning rate suits every robot.
     """
-    start, dt, k = home(robot), DURATION / steps, np.arange(MODES)
+    start, dt, k = jnp.asarray(home(robot)), DURATION / steps, np.arange(MODES)
     # The plant treats damping implicitly, which is to say as that much more inertia.
     model = robot.replace(armature=robot.armature + dt * robot.damping)
     # Scaled so that a unit coefficient moves a joint by about one radian.
@@ -86,7 +86,7 @@ def leaning(stance: Stance, steps: int = 100) -> Task:
 
     The variables make up the targets of a servo on each joint. Nothing but contact and friction holds the feet.
     """
-    robot, start, height, margin, _ = stance
+    robot, start, height, margin = stance.robot, jnp.asarray(stance.q), stance.height, stance.margin
     dt, nq, driven = DURATION / steps, robot.nq, robot.actuated_indices
     # A tall robot on small feet topples unless its ankles are far stiffer than the torque of its weight as it leans.
     # The legs of a squat one work against each other, and if they are as stiff they make its feet slip.
@@ -112,7 +112,7 @@ def leaning(stance: Stance, steps: int = 100) -> Task:
 
     def cost(coefficients: Coefficients, goal: Float[Array, "2"]) -> tuple[Array, Outcome]:
         offsets = jnp.matmul(basis, coefficients)
-        xs = jrbd.rollout(plant, x0, offsets, dt, policy=servo)
+        xs = jrbd.rollout(plant, x0, offsets, jnp.asarray(dt), policy=servo)
         centre, speed = jrbd.com(robot, xs[-1, :nq]).position, xs[-1, nq:]
         error, sinking = centre[:2] - goal, 1 - centre[2] / middle[2]
         torques = jax.vmap(servo)(xs[:-1], offsets) - damping * jnp.diff(xs[:, nq:][:, driven], axis=0)

@@ -1,5 +1,8 @@
 """Stands any floating robot on level ground, on the host."""
 
+# The NumPy front end is annotated with JAX's arrays.
+# pyright: reportArgumentType=false, reportReturnType=false
+
 import dataclasses
 from typing import NamedTuple
 

@@ -75,8 +75,7 @@ def pattern_of(args: Sequence[Any], kwargs: dict[str, Any], inputs_of: Callable[
             return Number(number, type(value)) if isinstance(value, float) else Array(number, value.dtype, value.shape)
         if value is None or type(value) in (bool, int, float, str):
             return Same(value)
-        is_function = callable(value) and jax.tree_util.all_leaves([value])
-        if isinstance(value, jax.Array) or bool(is_function):
+        if isinstance(value, jax.Array) or _is_function(value):
             return Same(value, or_equal=False)
         if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
             return Items(type(value), list(map(describe, value)))
@@ -98,3 +97,8 @@ def _distinct(leaf: Any) -> Any:
     if type(leaf) is np.ndarray:
         return leaf.view()
     return type(leaf)(float.fromhex(leaf.hex())) if _is_live(leaf) else leaf
+
+
+def _is_function(value: Any) -> bool:
+    """One that is no pytree."""
+    return callable(value) and jax.tree_util.all_leaves([value])
