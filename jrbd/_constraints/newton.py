@@ -18,6 +18,9 @@ _MOST_SEARCHES = 30
 _SEARCH_TOLERANCE = 0.1
 """The share of its first slope that a line search may leave."""
 _FARTHEST = 1e6
+"""The end of a line search's bracket, until it has passed the minimum."""
+_SHRINKING = 0.8
+"""Within a bracket, a move must be this much shorter than the last, or the bracket is halved instead."""
 _ROUNDING = 32
 """How many units in the last place of the forces count as no force."""
 _STRICTER = 1e-3
@@ -49,15 +52,15 @@ def _line_search(derivatives: Callable[[Scalar], Derivatives], decrement: Scalar
         goes_on = abs(slope) > _SEARCH_TOLERANCE * decrement
         guess = t - slope / curvature
         # Where friction turns around, the slope is a steep S, across which Newton's method would jump to and fro.
-        is_progress = (guess > low) & (guess < high) & ((high == _FARTHEST) | (abs(guess - t) < 0.8 * search.move))
+        is_closing_in = (high == _FARTHEST) | (abs(guess - t) < _SHRINKING * search.move)
+        is_progress = (guess > low) & (guess < high) & is_closing_in
         following = jnp.where(is_progress, guess, jnp.where(goes_on, (low + high) / 2, t))
         goes_on &= search.steps < _MOST_SEARCHES
         return _Search(following, low, high, abs(following - t), goes_on, search.steps + 1)
 
     one = jnp.ones_like(decrement)
-    return jax.lax.while_loop(
-        lambda s: s.goes_on, refine, _Search(one, 0 * one, _FARTHEST * one, 2 * one, is_needed, jnp.int32(1))
-    ).t
+    first = _Search(t=one, low=0 * one, high=_FARTHEST * one, move=2 * one, goes_on=is_needed, steps=jnp.int32(1))
+    return jax.lax.while_loop(lambda search: search.goes_on, refine, first).t
 
 
 class _Iterate(NamedTuple):
