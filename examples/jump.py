@@ -67,7 +67,7 @@ def slipping(x, u, t):
 def plan_jump():
     glide = start + np.clip((np.arange(STEPS + 1) - TAKE_OFF) / (LANDING - TAKE_OFF), 0, 1)[:, None] * (goal - start)
     options = {"xs": glide, "inequality": slipping, "constraints": contacts, "passive": False}
-    options |= {"penalty": 1e-2, "tolerance": 1e-6, "max_violation": 0.01}
+    options |= {"penalty": 1e-2, "tolerance": 1e-3, "max_violation": 0.01}
     return jrbd.ilqr(robot, start, np.zeros((STEPS, robot.nu)), DT, residual, final_residual, **options)
 
 

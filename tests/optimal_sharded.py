@@ -36,13 +36,19 @@ def with_gradient(mapped):
 
 
 each = jax.vmap(solve, (None, 0))
-expected = with_gradient(each)(0.5, GOALS)
+# All four inputs are equal: `goal / (4 + weight²)`, or their limit.
+free = GOALS / 4.25
+is_free = free < 0.3
+us = np.tile(np.minimum(free, 0.3)[:, None, None], (4, 1))
+slopes = (is_free * -4 * free / 4.25).sum(), is_free * 4 / 4.25
+samples = []
 by_hand = jax.shard_map(each, in_specs=(P(), P("i")), out_specs=P("i"))
 for kind, mapped in [(AxisType.Auto, each), (AxisType.Explicit, each), (AxisType.Explicit, by_hand)]:
     with jax.set_mesh(jax.make_mesh((2,), ("i",), axis_types=(kind,))):
         goals = jax.device_put(GOALS, P("i"))
         compiled = with_gradient(mapped).lower(0.5, goals).compile()
         actual = compiled(0.5, goals)
-    assert_close(jax.device_get(actual), expected)
+    samples.append(np.asarray(actual[1][1]))
+    assert_close(jax.device_get(actual), (slopes, (us, samples[0])))
     assert not re.search(r" (all-gather|all-to-all)(-start)?\(", compiled.as_text())
     assert not actual[1][0].sharding.is_fully_replicated

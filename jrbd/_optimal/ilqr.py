@@ -69,9 +69,10 @@ def ilqr(
         step: `step(x, u, t)` gives the next state, in place of `plant_step`. It may take any number of inputs.
         input_limits: Whether to keep to the plant's, or `(lower, upper)` to keep to instead. They hold exactly.
         iterations: The most to make. Each linearises once.
-        tolerance: It has converged once a step is expected to change the cost by less than this share of it, or by no
-            more than rounding does. By default 1e-10, or 1e-5 in float32.
-        max_violation: The largest `violation` that counts as converged. By default `sqrt(tolerance) / 10`.
+        tolerance: About the plan's relative error. It has converged once a step is expected to change the cost by less
+            than `tolerance²` of it, or by no more than rounding does. By default 1e-5, or 3e-3 in float32.
+        max_violation: The largest `violation` that counts as converged. By default `tolerance / 10`, but at least
+            1.5e-9, or 3.5e-5 in float32.
         penalty: The first weight on `½ max(inequality, 0)²`. Weights grow where they have to. With few iterations,
             a large one keeps the inequalities better.
         step_options: Those of `plant_step`. `constraints` may also be a function of `t`, for a schedule of contacts.
@@ -86,9 +87,9 @@ def ilqr(
 
 def _settings(tolerance: Scalar | None, max_violation: Scalar | None, penalty: Scalar) -> Settings:
     if tolerance is None:
-        tolerance = jnp.full_like(penalty, 1e-10 if penalty.dtype == jnp.float64 else 1e-5)
+        tolerance = jnp.full_like(penalty, 1e-5 if penalty.dtype == jnp.float64 else 3e-3)
     if max_violation is None:
-        max_violation = jnp.sqrt(jnp.maximum(tolerance, jnp.finfo(penalty.dtype).eps)) / 10
+        max_violation = jnp.maximum(tolerance, jnp.finfo(penalty.dtype).eps ** 0.5) / 10
     return Settings(tolerance, max_violation, penalty)
 
 

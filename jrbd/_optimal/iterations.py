@@ -13,10 +13,14 @@ from jrbd._optimal.multipliers import Multipliers, assessed, updated
 from jrbd._optimal.passes import Gaps, Plan, Sweep, backward_pass, first_plan
 from jrbd._optimal.problem import Inputs, Problem, States
 from jrbd._optimal.secant import Memory, corrected
+from jrbd._simulation.methods import X
+from jrbd._simulation.stepping import robot_of
 
 Flag = Bool[Array, ""]
 
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e8
+_TIME_TO_STIFFEN = 25
+"""In iterations."""
 
 
 class OptimalPlan(NamedTuple):
@@ -49,9 +53,9 @@ class _State(NamedTuple):
     last_change: Scalar
     """That the last step was expected to make. Infinite if the augmented cost has changed since."""
     damping: Scalar
-    iteration: Int[Array, ""]
+    iterations_left: Int[Array, ""]
     is_converged: Flag
-    is_hopeless: Flag
+    is_over: Flag
 
 
 def _next_damping(damping: Scalar, trial: Trial) -> Scalar:
@@ -82,17 +86,21 @@ def _iterate(problem: Problem, settings: Settings, gaps: Gaps, widest_gap: Scala
     # Once rounding blinds the line search, steps go on for as long as they shrink.
     is_rounding = (jnp.maximum(size, SHORTEST_STEP) * change <= 4 * sweep.noise) & (change >= state.last_change)
     is_whole = sweep.is_sound & (gap <= settings.max_violation)
-    is_settled = is_whole & ((change <= settings.tolerance * plan.cost) | is_rounding)
+    is_settled = is_whole & ((change <= settings.tolerance**2 * plan.cost) | is_rounding)
     is_feasible = assessment.error <= settings.max_violation
 
     # New multipliers are due once they would gain far more than further steps with the old ones.
     is_due = ~is_feasible & (is_settled | (is_whole & (size == 1) & (change <= 0.1 * assessment.gain)))
-    # Stiff penalties let each step find only a few of the active inequalities. So at first they give way.
-    is_too_stiff = trial.is_blocked & (size < 0.5) & (state.last_error == 0) & ~is_due
+    # Stiff penalties let each step find only a few of the active inequalities. So at first they give way,
+    # if there is time for them to grow again.
+    may_soften = (state.last_error == 0) & (state.iterations_left > _TIME_TO_STIFFEN)
+    is_too_stiff = may_soften & trial.is_blocked & (size < 0.5) & ~is_due
     multipliers, stiffest = updated(
         state.multipliers, plan.gs, state.last_error, settings.max_violation, is_due, is_too_stiff
     )
     damping = jnp.where(is_settled, 0, jnp.where(is_too_stiff, state.damping, _next_damping(state.damping, trial)))
+    is_candidate = is_whole & is_feasible & (state.damping == 0)
+    is_hopeless = (damping > _MOST_DAMPING) | (stiffest * jnp.finfo(size.dtype).eps > settings.penalty)
     return _State(
         plan,
         sweep.laws.K.ravel(),
@@ -101,14 +109,28 @@ def _iterate(problem: Problem, settings: Settings, gaps: Gaps, widest_gap: Scala
         last_error=jnp.where(is_due, assessment.error, state.last_error),
         last_change=jnp.where(is_due | is_too_stiff, np.inf, change),
         damping=damping,
-        iteration=state.iteration + 1,
-        is_converged=is_settled & is_feasible & (state.damping == 0),
-        is_hopeless=(damping > _MOST_DAMPING) | (stiffest * jnp.finfo(size.dtype).eps > settings.penalty),
+        iterations_left=state.iterations_left - 1,
+        # A plan whose cost rounding cannot improve has converged, even while its steps still shrink.
+        is_converged=is_candidate & (is_settled | (change <= sweep.noise)),
+        is_over=(is_candidate & is_settled) | is_hopeless,
     )
 
 
 def _finite(x: Array, otherwise: Array | float) -> Array:
     return jnp.where(jnp.isfinite(x), x, otherwise)
+
+
+def _usable(problem: Problem, plan: Plan) -> tuple[States, Inputs]:
+    """Finite states and inputs, so that a failure does not spoil the next warm start. Only a first guess has others."""
+    neutral = np.zeros(problem.x0.shape, problem.x0.dtype)
+    neutral[: robot_of(problem.plant).nq] = robot_of(problem.plant)._tree.neutral
+
+    def keep(last: X, x: X) -> tuple[X, X]:
+        x = jnp.where(jnp.isfinite(x).all(), x, last)
+        return x, x
+
+    idle = _finite(problem.clipped(jnp.zeros_like(plan.cost)), 0)
+    return jax.lax.scan(keep, jnp.asarray(neutral), plan.xs)[1], _finite(plan.us, idle)
 
 
 def solve(
@@ -131,17 +153,18 @@ def solve(
         last_error=zero,
         last_change=zero + np.inf,
         damping=zero,
-        iteration=jnp.int32(0),
+        iterations_left=jnp.int32(iterations),
         is_converged=jnp.array(False),
-        is_hopeless=~is_valid,
+        is_over=~is_valid,
     )
     last = jax.lax.while_loop(
-        lambda state: ~state.is_converged & ~state.is_hopeless & (state.iteration < iterations),
+        lambda state: ~state.is_over & (state.iterations_left > 0),
         lambda state: _iterate(problem, settings, gaps, widest_gap, state),
         first,
     )
     plan, gains = last.plan, _finite(last.gains, 0).reshape(*us.shape, -1)
     violation = jnp.maximum(assessed(last.multipliers, plan.gs).violation, plan.openness * widest_gap)
-    # Only a first guess can hold what is not finite.
-    xs, us = _finite(plan.xs, problem.x0), _finite(plan.us, _finite(problem.clipped(zero), 0))
-    return OptimalPlan(xs, us, gains, plan.cost, violation, last.iteration, last.is_converged), last.multipliers
+    xs, us = _usable(problem, plan)
+    return OptimalPlan(
+        xs, us, gains, plan.cost, violation, iterations - last.iterations_left, last.is_converged
+    ), last.multipliers
