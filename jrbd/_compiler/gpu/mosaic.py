@@ -83,7 +83,9 @@ def _mosaic() -> Any:
     return importlib.import_module("jax.experimental.mosaic.gpu")
 
 
-def _in_mosaic(f: Callable[..., list[Any]], dtypes: Sequence[Any], ref: Any, *xs: Any) -> list[Any]:
+def _in_mosaic(
+    f: Callable[..., list[Any]], dtypes: Sequence[Any], ref: Any, *xs: Any, writes: bool = False
+) -> list[Any]:
     """Code for one thread in Mosaic's own terms, for what Pallas cannot say.
 
     `f` takes `ref`, unless that is None, and the thread's number from each of `xs`. It gives one for each of `dtypes`.
@@ -91,8 +93,10 @@ def _in_mosaic(f: Callable[..., list[Any]], dtypes: Sequence[Any], ref: Any, *xs
     pallas, refs = _pallas(), [] if ref is None else [ref]
     layout = pallas.Layout.WG_STRIDED((BLOCK,), vec_size=1)
     results = [pallas.ShapeDtypeStruct((BLOCK,), np.dtype(dtype), layout=layout) for dtype in dtypes]
+    # Where Pallas can be told, it takes a ref to be written unless it is, and refuses a write to an operand.
+    ref_type = pallas.RefType(write=writes) if hasattr(pallas.RefType, "write") else pallas.RefType()
 
-    @pallas.inline_mgpu(arg_types=[pallas.RefType()] * len(refs) + [layout] * len(xs), return_type=results)
+    @pallas.inline_mgpu(arg_types=[ref_type] * len(refs) + [layout] * len(xs), return_type=results)
     def lowered(context: Any, *args: Any) -> list[Any]:
         numbers = [_dialect("vector").extract(x.registers.item(), [], [0]) for x in args[len(refs) :]]
         return [_fragment(y, dtype) for y, dtype in zip(f(*args[: len(refs)], *numbers), dtypes, strict=True)]
@@ -150,7 +154,7 @@ def store(ref: Any, index: Any, offset: int, value: Any) -> None:
         _dialect("memref").store(x, memory, _address(i, offset))
         return []
 
-    _in_mosaic(lowered, [], ref, index, value)
+    _in_mosaic(lowered, [], ref, index, value, writes=True)
 
 
 def barrier() -> None:
