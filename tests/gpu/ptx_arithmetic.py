@@ -95,6 +95,8 @@ def compute(name, options, operands, read):
             return np.where(read(3, "pred"), read(1), read(2))
         case "setp" if len(options) == 2:
             return _compare(read(1), read(2), options[0])
+        case "setp":
+            return _PLAIN[options[1]](_compare(read(1), read(2), options[0]), read(3, "pred"))
         case "cvt":
             return _convert(read(1), options)
         case "shl" | "shr":

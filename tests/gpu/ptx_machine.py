@@ -74,6 +74,7 @@ class _Frame:
         return x.view(dtype) if x.itemsize == dtype.itemsize else x.view(f"u{x.itemsize}").astype(dtype)
 
     def _write(self, register, x):
+        assert "|" not in register, "an instruction with two results"
         if self._active is not None and register in self._registers:
             x = np.where(self._active, x, self._registers[register].view(x.dtype))
         self._registers[register] = x

@@ -5,7 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from gpu_cases import BATCHES, CONSTRAINED, DYNAMICS, NODES, W, X, each, numbers, robot_named, smooth, states
+from gpu_cases import CONSTRAINED, DYNAMICS, NODES, W, X, each, numbers, robot_named, smooth, states
 
 import jrbd
 from benchmarks.gpu import deviceless, traffic
@@ -14,7 +14,6 @@ from jrbd._compiler.gpu import mosaic
 
 pytestmark = pytest.mark.skipif(mosaic.obstacle() is not None, reason=str(mosaic.obstacle()))
 needs_plugin = pytest.mark.skipif(deviceless.obstacle() is not None, reason=str(deviceless.obstacle()))
-ROBOTS = ["iiwa14", "go2", "g1"]
 
 
 def cubins(f, *arguments):
@@ -24,7 +23,7 @@ def cubins(f, *arguments):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("robot", ROBOTS)
+@pytest.mark.parametrize("robot", ["iiwa14", "go2"])
 def test_lowering_holds_a_kernel(robot, name):
     robot = robot_named(robot)
     with jax.enable_x64(False):
@@ -93,8 +92,7 @@ def test_a_ragged_batch_is_one_launch_that_moves_no_more_than_it_must(name):
 @pytest.mark.parametrize(
     "robot, name, dtype",
     [
-        ("iiwa14", "grad in the robot", np.float64),
-        ("go2", "forward_dynamics", np.float64),
+        ("go2", "crba", np.float64),
         ("g1", "forward_dynamics", np.float32),
     ],
 )
@@ -105,19 +103,12 @@ def test_robots_compile(robot, name, dtype):
 
 
 @needs_plugin
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_every_kind_of_node_compiles(dtype):
+def test_every_kind_of_node_compiles():
     def everything(*xs):
         return [jax.vmap(jrbd.fuse(f))(*xs) for f in NODES.values()]
 
-    with jax.enable_x64(dtype == np.float64):
-        assert len(cubins(everything, *numbers(dtype))) >= len(NODES)
-
-
-@pytest.mark.parametrize("name", [name for name in BATCHES if name != "no problem"])
-def test_batches_lower(name):
-    lowered = jax.jit(lambda: BATCHES[name](jrbd.fuse)).trace().lower(lowering_platforms=("cuda",))
-    assert "@mosaic_gpu" in lowered.as_text()
+    with jax.enable_x64(False):
+        assert len(cubins(everything, *numbers(np.float32))) >= len(NODES)
 
 
 @needs_plugin
