@@ -52,6 +52,7 @@ def measure(job, is_batch):
     """The seconds of the first call and of a problem, the bytes that running takes, and costs and iterations."""
     robot, x0, roots = getattr(jrbd.robots, job["name"])(), np.array(job["x0"]), np.sqrt(job["weights"])
     options = {"input_limits": False, "passive": False, "constraints": list(map(jrbd.Constraint, job["feet"]))}
+    us, xs = np.tile(job["u"], (job["steps"], 1)), np.tile(x0, (job["steps"] + 1, 1))
 
     def solve(goal):
         def final(x):
@@ -61,7 +62,7 @@ def measure(job, is_batch):
         def residual(x, u, t):
             return DT**0.5 * jnp.concatenate([final(x), roots[2] * u])
 
-        return jrbd.ilqr(robot, x0, np.tile(job["u"], (job["steps"], 1)), DT, residual, final, **options)
+        return jrbd.ilqr(robot, x0, us, DT, residual, final, xs=xs, **options)
 
     goals = jnp.array(job["goals"])
     calls, start = [goals] if is_batch else list(goals[:COMPARED]), time.process_time()
