@@ -1,7 +1,9 @@
 """The direct route from the host's arrays to a kernel: it is taken, it compiles once, and it is never stale."""
 
+import collections
 import contextlib
 import copy
+import dataclasses
 import gc
 import pickle
 import subprocess
@@ -21,7 +23,7 @@ import jrbd
 import jrbd.numpy as jn
 import jrbd.torch as jt
 from jrbd import _boundary
-from jrbd._compiler import route
+from jrbd._compiler import closures, route
 from jrbd._compiler.cpu import cpython, engine, launch
 from jrbd._front_ends import tensors
 
@@ -176,6 +178,44 @@ def test_a_policy_is_never_stale(monkeypatch):
         policy.weights[:] = weight
         xs = jn.rollout(*arguments, policy=policy)
         assert_close(xs[1], jn.plant_step(ROBOT, xs[0], [4 * gain * weight + 1], 0.01))
+
+
+def test_a_gain_that_changes_in_place_is_read_anew_in_float32():
+    gain = np.ones((1, 4))
+
+    def policy(x, _):
+        return jnp.dot(gain, x)
+
+    with jax.enable_x64(False):
+        for value in (1.0, 2.0):
+            gain[:] = value
+            xs = jrbd.rollout(ROBOT, np.ones(4), np.ones((1, 1)), 0.01, policy=policy)
+            np.testing.assert_allclose(xs[1], jrbd.plant_step(ROBOT, xs[0], [4 * value], 0.01), 1e-5)
+
+
+@dataclasses.dataclass(slots=True)
+class Settings:
+    gain: float
+    others: dict
+
+    def __getitem__(self, key):
+        return self.others[key]
+
+
+def test_a_change_is_noticed_however_a_function_reads_it():
+    settings, mapping, modes, tensor = Settings(1, {"gain": 1}), collections.UserDict(gain=1), {1}, torch.ones(1)
+    for read, change in [
+        (lambda: settings.gain, lambda: setattr(settings, "gain", 2)),
+        (lambda: [getattr(settings, name) for name in ["gain"]], lambda: setattr(settings, "gain", 3)),
+        (lambda: settings["gain"], lambda: settings.others.update(gain=2)),
+        (lambda: mapping["gain"], lambda: mapping.update(gain=2)),
+        (lambda: 2 in modes, lambda: modes.add(2)),
+        (lambda: tensor.numpy(), lambda: tensor.mul_(2)),
+    ]:
+        before = closures.version(read)
+        assert closures.version(read) == before
+        change()
+        assert closures.version(read) != before
 
 
 def test_a_second_bare_call_hands_over_none_of_the_robot(monkeypatch):

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +17,8 @@ import numpy as np
 
 _PLAIN = (bool, int, str, bytes, type(None))
 _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"jrbd", "jax", "jaxlib", "equinox", "numpy", "scipy", "torch"}
+# Methods that code calls without naming them.
+_OPERATORS = ("call", "getattr", "getitem", "array", "jax_array", "add", "radd", "mul", "rmul", "matmul", "rmatmul")
 _MOST_ALIASES = 256
 _aliases: collections.OrderedDict["Version", "Version"] = collections.OrderedDict()
 
@@ -52,12 +54,16 @@ def _is_users(module: str | None) -> bool:
     return str(module).partition(".")[0] not in _LIBRARIES
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    """The globals and attributes that code mentions, in its inner functions too."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
+def _names(code: Any) -> Iterator[str]:
+    """The globals and attributes that code mentions, in its inner functions too, and in strings for `getattr`."""
+    if isinstance(code, types.CodeType):
+        yield from code.co_names
+        yield from _names(code.co_consts)
+    elif isinstance(code, tuple):
+        for constant in code:
             yield from _names(constant)
+    elif isinstance(code, str):
+        yield code
 
 
 class _Search:
@@ -66,7 +72,7 @@ class _Search:
         self._objects: list[Any] = []
         self._seen: dict[int, tuple[int, Any]] = {}
         """By `id`, each value's place in the order of meeting, and the value."""
-        self._names = {"__call__": None}  # A set that keeps its order.
+        self._names = dict.fromkeys(f"__{name}__" for name in _OPERATORS)  # A set that keeps its order.
         self._namespaces: list[Any] = []
         """The attributes of the objects and classes that were met, of which only those that code names count."""
 
@@ -95,7 +101,7 @@ class _Search:
             return ()
         if (parts := _parts(value)) is None:
             self._objects.append(value)
-            parts = self._of_function(value) if isinstance(value, types.FunctionType) else []
+            parts = self._of_function(value) if isinstance(value, types.FunctionType) else _numbers(value)
         self._values.append((type(value), len(parts)))
         self._note_attributes(value)
         return parts
@@ -113,18 +119,38 @@ class _Search:
 
     def _note_attributes(self, value: Any) -> None:
         classes = value.__mro__ if isinstance(value, type) else type(value).__mro__
-        self._namespaces += [vars(cls) for cls in classes if _is_users(cls.__module__)]
+        own = [vars(cls) for cls in classes if _is_users(cls.__module__)]
+        self._namespaces += own
+        if not isinstance(value, type):
+            self._namespaces += [_slots(value, namespace) for namespace in own if "__slots__" in namespace]
         is_library = isinstance(value, types.ModuleType) and not _is_users(value.__name__)
         if hasattr(value, "__dict__") and not (is_library or isinstance(value, type | eqx.Module)):
             self._namespaces.append(vars(value))
 
 
+def _slots(value: Any, of_class: Mapping[str, Any]) -> dict[str, Any]:
+    slots = {}
+    for name, member in of_class.items():
+        if isinstance(member, types.MemberDescriptorType):
+            with contextlib.suppress(AttributeError):  # It is not yet filled.
+                slots[name] = member.__get__(value)
+    return slots
+
+
+def _numbers(value: Any) -> list[Any]:
+    """Those of a PyTorch tensor, which may change in place."""
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        with contextlib.suppress(RuntimeError, TypeError):  # NumPy cannot read it, and so neither can JAX.
+            return [value.numpy(force=True)]
+    return []
+
+
 def _parts(value: Any) -> list[Any] | None:
     """What makes up a value whose own identity does not matter. None for any other."""
     match value:
-        case list() | tuple() | collections.deque():
+        case list() | tuple() | set() | collections.deque() | collections.UserList():
             return list(value)
-        case dict():
+        case dict() | types.MappingProxyType() | collections.UserDict() | collections.ChainMap():
             return [*value, *value.values()]
         case eqx.Module():
             return list(vars(value).values())

@@ -27,17 +27,26 @@ is_undefined = ad.is_undefined_primal
 
 
 def _convert_arrays_by_mode() -> None:
-    """Mends JAX's memory of the NumPy arrays that it has converted, which takes no account of x64 mode.
+    """Mends JAX's memory of the NumPy arrays that it has converted, which heeds neither x64 mode nor changes.
 
     An array that was once read as float32 would else stay so in float64 code, and the other way about, in a jaxpr whose
     types contradict each other. jrbd changes the mode for its front ends, so it would bring that on its users.
+    And a function that is traced again because an array has changed in place would read the old numbers' float32 copy.
     """
 
     def convert(array: np.ndarray) -> Any:
         return literals.TypedNdArray(np.asarray(array, dtypes.canonicalize_dtype(array.dtype)))
 
     by_mode = {is_x64: weakref_lru_cache.weak_key_weak_value_cache(convert) for is_x64 in (False, True)}
-    dtypes.register_canonicalize_value_handler(np.ndarray, lambda array: by_mode[config.enable_x64.value](array))
+
+    def current(array: np.ndarray) -> Any:
+        known = by_mode[config.enable_x64.value](array)
+        if known.dtype == array.dtype:  # It is no copy.
+            return known
+        new = convert(array)
+        return known if np.array_equal(known, new) else new
+
+    dtypes.register_canonicalize_value_handler(np.ndarray, current)
 
 
 _convert_arrays_by_mode()
