@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import equinox as eqx
 import jax
@@ -14,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 from scipy.optimize import minimize
 
 import jrbd
+from jrbd._optimal.jacobians import sheared
 
 pytestmark = pytest.mark.filterwarnings("error::jrbd.FallbackWarning")
 
@@ -208,6 +210,18 @@ def test_a_free_body_turns_in_its_tangent_space():
     assert plan.converged and plan.gains.shape == (5, 6, 12)
     assert_close(jax.jit(jax.value_and_grad(cost))(plan.us), (plan.cost, np.zeros((5, 6))), 1e-6)
     assert_close(change[:4], slope(lambda h: both(0.8 + h)[0][:4], 0.02), 1e-4)
+
+
+@pytest.mark.parametrize("convention", ["mujoco", "pinocchio"])
+def test_the_riccati_pass_factors_the_jacobians_of_free_and_ball_joints(convention):
+    limb = '<body pos="0 0 .4"><joint type="ball" damping=".1"/><geom size=".1" pos=".1 0 0"/></body></body>'
+    robot = jrbd.load(BALL.replace("</body>", limb), convention=convention)
+    x = np.r_[jrbd.neutral(robot), np.random.default_rng(0).normal(size=robot.nv) * 5]
+    arguments = robot, x, np.ones(robot.nu), DT
+    dynamics, v = jrbd.plant_step_gradient(*arguments), jrbd.plant_step(*arguments)[robot.nq :]
+    problem = SimpleNamespace(plant=robot, method=None, own_step=None, substeps=1, ndx=2 * robot.nv, dt=DT)
+    shear, (A, B) = jax.jit(lambda: sheared(problem, dynamics, v))()
+    assert_close((shear @ A, shear @ B), dynamics)
 
 
 def test_a_plant_is_lifted_off_the_floor():

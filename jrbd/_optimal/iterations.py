@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jrbd._model.configuration import Scalar
-from jrbd._optimal.line_search import SHORTEST_STEP, Trial, line_search
+from jrbd._optimal.line_search import Trial, line_search
 from jrbd._optimal.multipliers import Multipliers, assessed, updated
 from jrbd._optimal.passes import Gaps, Plan, Sweep, backward_pass, first_plan
 from jrbd._optimal.problem import Inputs, Problem, States
@@ -83,8 +83,8 @@ def _iterate(problem: Problem, settings: Settings, gaps: Gaps, widest_gap: Scala
 
     # Damping shrinks the step, and must not pass for being near the solution.
     change = abs(sweep.change) * (1 + state.damping)
-    # Once rounding blinds the line search, steps go on for as long as they shrink.
-    is_rounding = (jnp.maximum(size, SHORTEST_STEP) * change <= 4 * sweep.noise) & (change >= state.last_change)
+    # Once rounding blinds the line search, steps go on for as long as they shrink. A far shorter step has met a kink.
+    is_rounding = (jnp.maximum(size, 1 / 16) * change <= 4 * sweep.noise) & (change >= state.last_change)
     is_whole = sweep.is_sound & (gap <= settings.max_violation)
     is_settled = is_whole & ((change <= settings.tolerance**2 * plan.cost) | is_rounding)
     is_feasible = assessment.error <= settings.max_violation
@@ -165,6 +165,5 @@ def solve(
     plan, gains = last.plan, _finite(last.gains, 0).reshape(*us.shape, -1)
     violation = jnp.maximum(assessed(last.multipliers, plan.gs).violation, plan.openness * widest_gap)
     xs, us = _usable(problem, plan)
-    return OptimalPlan(
-        xs, us, gains, plan.cost, violation, iterations - last.iterations_left, last.is_converged
-    ), last.multipliers
+    made = iterations - last.iterations_left
+    return OptimalPlan(xs, us, gains, plan.cost, violation, made, last.is_converged), last.multipliers

@@ -11,7 +11,7 @@ from jrbd._optimal.multipliers import Assessment, Multipliers, assessed
 from jrbd._optimal.passes import Gaps, Plan, Sweep, forward_pass
 from jrbd._optimal.problem import Problem
 
-SHORTEST_STEP = 2.0**-9
+_SHORTEST_STEP = 2.0**-9
 
 
 class Trial(NamedTuple):
@@ -40,7 +40,7 @@ def line_search(problem: Problem, plan: Plan, gaps: Gaps, multipliers: Multiplie
         return Trial(trial, after, size, is_taken, jnp.where(is_taken, last.is_blocked, is_blocked))
 
     def goes_on(last: Trial) -> Array:
-        return sweep.is_sound & ~last.is_taken & (last.size > SHORTEST_STEP)
+        return sweep.is_sound & ~last.is_taken & (last.size > _SHORTEST_STEP)
 
     no = jnp.array(False)
     found = jax.lax.while_loop(goes_on, shorten, Trial(plan, before, jnp.full_like(plan.cost, 2), no, no))

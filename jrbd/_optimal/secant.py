@@ -26,21 +26,24 @@ class Memory(NamedTuple):
 
 
 def corrected(last: Memory, slopes: Inputs, k: Inputs, is_free: Array, is_wanted: Array) -> tuple[Inputs, Scalar]:
-    """The step to take in place of `k`, and how much that adds to the expected change in the cost."""
+    """The step to take in place of `k`, and how much that adds to the expected change in the cost.
+
+    `s` is the last step, `y` the change in the slope `g` over it, and `h` that divided by the Gauss-Newton Hessian.
+    """
 
     def add(products: Array, row: tuple[Memory, Array, Array, Array]) -> tuple[Array, None]:
         (old_slope, old_k, s), slope, k, is_free = row
         g, y, h = jnp.where(is_free, slope, 0), jnp.where(is_free, slope - old_slope, 0), old_k - k
-        return products + jnp.stack([s @ y, s @ g, y @ h, g @ h, y @ k]), None
+        return products + jnp.stack([s @ y, s @ g, y @ h, g @ h, y @ k, g @ k]), None
 
-    (sy, sg, yh, gh, yk), _ = jax.lax.scan(add, jnp.zeros(5, k.dtype), (last, slopes, k, is_free))
+    (sy, sg, yh, gh, yk, gk), _ = jax.lax.scan(add, jnp.zeros(6, k.dtype), (last, slopes, k, is_free))
     along_h = sg / sy
     along_s = -((1 + yh / sy) * sg + yk) / sy
-    is_used = is_wanted & (sy > 0) & jnp.isfinite(along_h + along_s)
-    along_h, along_s = jnp.where(is_used, along_h, 0), jnp.where(is_used, along_s, 0)
+    added_slope = along_s * sg + along_h * gh
+    is_used = is_wanted & (sy > 0) & jnp.isfinite(added_slope) & (gk + added_slope < 0)
 
     def step(row: tuple[Memory, Array, Array]) -> Array:
         (_, old_k, s), k, is_free = row
         return k + jnp.where(is_free & is_used, along_s * s + along_h * (old_k - k), 0)
 
-    return jax.lax.map(step, (last, k, is_free)), jnp.where(is_used, (along_s * sg + along_h * gh) / 2, 0)
+    return jax.lax.map(step, (last, k, is_free)), jnp.where(is_used, added_slope / 2, 0)
