@@ -67,6 +67,11 @@ def test_strict_promotion_in_methods_and_compiled_gradients(strict):
     assert all(np.isfinite(slope).all() for slope in slopes)
 
 
+def test_strict_promotion_in_a_plants_state(strict):
+    plant = jrbd.Plant(ROBOT)
+    assert_close(jax.jit(lambda q: plant.state(q, np.zeros(2)))(np.ones(2, np.float32)), np.array([1.0, 1, 0, 0]))
+
+
 def test_strict_promotion_on_the_host(strict):
     q, v, a = np.random.default_rng(0).normal(size=(3, 200, 2))
     tau = jrbd.capture(jrbd.inverse_dynamics, ROBOT, q, v, a)(ROBOT, q, v, a)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jrbd._arrays import as_array, as_leaf, batch_shape, core_leaves, is_traced, joint_batch, namespace
+from jrbd._arrays import as_array, as_leaf, batch_shape, core_leaves, is_traced, joint_batch, namespace, usual_promotion
 from jrbd._building.description import Findings
 from jrbd._collision.obstacles import Obstacles
 from jrbd._errors import Error, unknown_name
@@ -135,6 +135,7 @@ class Plant(eqx.Module):
         """The robot's."""
         return self.robot.backend
 
+    @usual_promotion()
     def state(self, q: ArrayLike, v: ArrayLike | None = None) -> Float[Array, "*batch nx"]:
         """The state at `q` and `v`, by default at rest. Activations are zero."""
         position, nq, nv = as_array("q", q), self.robot.nq, self.robot.nv
