@@ -6,6 +6,9 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
+# uv compiles nothing as it installs. With no bytecode kept, each of the tests' processes would spend seconds on imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint benchmark docs
 
 demo: .venv/installed
