@@ -218,6 +218,18 @@ def test_a_change_is_noticed_however_a_function_reads_it():
         assert closures.version(read) != before
 
 
+def test_a_data_frame_counts_by_its_numbers():
+    frame = pytest.importorskip("pandas").DataFrame({"gain": [1.0], "name": ["a"]})
+
+    def read():
+        return frame["gain"].to_numpy()
+
+    before = closures.version(read)
+    assert closures.version(read) == before
+    frame.loc[0, "gain"] = 2.0
+    assert closures.version(read) != before
+
+
 def test_a_second_bare_call_hands_over_none_of_the_robot(monkeypatch):
     robot, q, given = jax.tree.map(np.array, ROBOT), jnp.asarray(Q), []
     callee = route.CALLEES[jrbd.crba]

@@ -17,8 +17,10 @@ import numpy as np
 
 _PLAIN = (bool, int, str, bytes, type(None))
 _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"jrbd", "jax", "jaxlib", "equinox", "numpy", "scipy", "torch"}
+_LIBRARIES |= {"pandas", "matplotlib", "sympy"}  # Searching their code takes seconds.
 # Methods that code calls without naming them.
-_OPERATORS = ("call", "getattr", "getitem", "array", "jax_array", "add", "radd", "mul", "rmul", "matmul", "rmatmul")
+_OPERATORS = ("getattr", "getitem", "array", "jax_array", "add", "radd", "mul", "rmul", "matmul", "rmatmul")
+_OPERATOR_NAMES = [f"__{name}__" for name in _OPERATORS]
 _MOST_ALIASES = 256
 _aliases: collections.OrderedDict["Version", "Version"] = collections.OrderedDict()
 
@@ -54,15 +56,20 @@ def _is_users(module: str | None) -> bool:
     return str(module).partition(".")[0] not in _LIBRARIES
 
 
-def _names(code: Any) -> Iterator[str]:
-    """The globals and attributes that code mentions, in its inner functions too, and in strings for `getattr`."""
+def _is_local(function: Any) -> bool:
+    """Whether it is outside the installed packages. In those, operators and strings would lead through all the code."""
+    return isinstance(function, types.FunctionType) and "-packages" not in function.__code__.co_filename
+
+
+def _names(code: Any, with_strings: bool) -> Iterator[str]:
+    """The globals and attributes that code mentions, in its inner functions too. A string may be for `getattr`."""
     if isinstance(code, types.CodeType):
         yield from code.co_names
-        yield from _names(code.co_consts)
+        yield from _names(code.co_consts, with_strings)
     elif isinstance(code, tuple):
         for constant in code:
-            yield from _names(constant)
-    elif isinstance(code, str):
+            yield from _names(constant, with_strings)
+    elif with_strings and isinstance(code, str):
         yield code
 
 
@@ -72,7 +79,7 @@ class _Search:
         self._objects: list[Any] = []
         self._seen: dict[int, tuple[int, Any]] = {}
         """By `id`, each value's place in the order of meeting, and the value."""
-        self._names = dict.fromkeys(f"__{name}__" for name in _OPERATORS)  # A set that keeps its order.
+        self._names = {"__call__": None}  # A set that keeps its order.
         self._namespaces: list[Any] = []
         """The attributes of the objects and classes that were met, of which only those that code names count."""
 
@@ -103,8 +110,7 @@ class _Search:
             self._objects.append(value)
             parts = self._of_function(value) if isinstance(value, types.FunctionType) else _numbers(value)
         self._values.append((type(value), len(parts)))
-        self._note_attributes(value)
-        return parts
+        return parts + self._note_attributes(value)
 
     def _of_function(self, function: types.FunctionType) -> list[Any]:
         parts = [function.__defaults__, function.__kwdefaults__]
@@ -112,12 +118,13 @@ class _Search:
             with contextlib.suppress(ValueError):  # It is not yet filled.
                 parts.append(cell.cell_contents)
         if _is_users(function.__globals__.get("__name__")):
-            names = dict.fromkeys(_names(function.__code__))
+            names = dict.fromkeys(_names(function.__code__, _is_local(function)))
             self._names |= names
             parts += [function.__globals__[name] for name in names if name in function.__globals__]
         return parts
 
-    def _note_attributes(self, value: Any) -> None:
+    def _note_attributes(self, value: Any) -> list[Any]:
+        """Keeps those that count if they are named, and gives the operators, which count anyway."""
         classes = value.__mro__ if isinstance(value, type) else type(value).__mro__
         own = [vars(cls) for cls in classes if _is_users(cls.__module__)]
         self._namespaces += own
@@ -126,6 +133,7 @@ class _Search:
         is_library = isinstance(value, types.ModuleType) and not _is_users(value.__name__)
         if hasattr(value, "__dict__") and not (is_library or isinstance(value, type | eqx.Module)):
             self._namespaces.append(vars(value))
+        return [namespace[name] for namespace in own for name in _OPERATOR_NAMES if _is_local(namespace.get(name))]
 
 
 def _slots(value: Any, of_class: Mapping[str, Any]) -> dict[str, Any]:
@@ -137,9 +145,18 @@ def _slots(value: Any, of_class: Mapping[str, Any]) -> dict[str, Any]:
     return slots
 
 
+def _is_a(value: Any, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def _numbers(value: Any) -> list[Any]:
-    """Those of a PyTorch tensor, which may change in place."""
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    """Those of a PyTorch tensor or of pandas' tables, which may change in place."""
+    if _is_a(value, "pandas", "DataFrame"):
+        return [array for _, column in value.items() for array in _numbers(column)]
+    if _is_a(value, "pandas", "Series"):
+        return [value.to_numpy()] if value.dtype.kind in "biuf" else []
+    if _is_a(value, "torch", "Tensor"):
         with contextlib.suppress(RuntimeError, TypeError):  # NumPy cannot read it, and so neither can JAX.
             return [value.numpy(force=True)]
     return []
