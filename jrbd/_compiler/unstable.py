@@ -13,7 +13,7 @@ import jaxlib.xla_client
 import numpy as np
 from jax._src import config, dtypes, literals, xla_bridge
 from jax._src import core as inner_core
-from jax._src.lib import weakref_lru_cache
+from jax._src.lib import weakref_lru_cache  # pyright: ignore[reportPrivateImportUsage]
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
