@@ -48,7 +48,7 @@ def _is_usual(value: Any) -> bool:
 
 
 def _holds_plain_numbers(value: float | Sequence[Any]) -> bool:
-    return isinstance(value, float) or all(type(x) in (float, int, np.float64) for x in value)
+    return isinstance(value, float | int) or all(type(x) in (float, int, np.float64) for x in value)
 
 
 def as_array(name: str, value: Any) -> Any:

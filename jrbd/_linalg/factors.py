@@ -78,7 +78,7 @@ def looped_solve(M: Square, right: Float[Array, "n k"]) -> Float[Array, "n k"]:
         rows = jnp.hstack([M, right])
         # Each stage drops the columns that it has emptied.
         for steps in np.array_split(np.arange(len(M), dtype=np.int32), min(_STAGES, len(M))):
-            rows = jax.lax.scan(_eliminate_first_column, rows, steps)[0][:, : -len(steps)]
+            rows = jax.lax.scan(_eliminate_first_column, rows, jnp.asarray(steps))[0][:, : -len(steps)]
         return rows
 
     return jax.lax.custom_linear_solve(lambda x: M @ x, right, eliminate, symmetric=True)

@@ -75,7 +75,7 @@ def quaternion_conjugate(quaternion: Quaternion) -> Quaternion:
 def quaternion_to_matrix(quaternion: Quaternion) -> Matrix:
     """The rotation matrix of a quaternion of any non-zero length."""
     k, scaled = skew(quaternion[:3]), skew(quaternion[:3] * (2 / (quaternion @ quaternion)))
-    return np.eye(3, dtype=k.dtype) + quaternion[3] * scaled + k @ scaled
+    return quaternion[3] * scaled + np.eye(3, dtype=k.dtype) + k @ scaled
 
 
 @jax.jit
@@ -198,7 +198,7 @@ def se3_log(transform: Float[Array, "4 4"]) -> Float[Array, "6"]:
 
 def rpy_to_matrix(rpy: Vector) -> Matrix:
     """The rotation `Rz(yaw) Ry(pitch) Rx(roll)`, as in URDF."""
-    x, y, z = (axis_rotation(axis, angle) for axis, angle in zip(np.eye(3, dtype=rpy.dtype), rpy))
+    x, y, z = (axis_rotation(axis, angle) for axis, angle in zip(jnp.eye(3, dtype=rpy.dtype), rpy))
     return z @ y @ x
 
 

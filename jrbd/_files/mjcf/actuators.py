@@ -55,7 +55,7 @@ def note_inputs(findings: Findings, model: Any, actuators: Sequence[str], joints
             findings.add("actuators that the file disables (`u` acts all the same)", name)
 
     for j, own in drives.items():
-        nv = np.count_nonzero(model.dof_jntid == j)
+        nv = int(np.count_nonzero(model.dof_jntid == j))
         if len(own) > 1 or nv > 1:
             findings.add("not one actuator to a degree of freedom (`u` has one torque for each)", joints[j])
         least, greatest = torque_range(model, j, own, nv).T
