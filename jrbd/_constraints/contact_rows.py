@@ -1,5 +1,6 @@
 """The rows of contacts. Each point's are along and about the axes of its frame: the first `condim` of those six."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jrbd._collision.contact_plan import ContactGroup, Pair
 from jrbd._collision.contacts import Encounter, Index, Scenery, looked_up, pair_at, pair_in_slot
-from jrbd._constraints.penalties import Cone, Derivatives, Pyramid
+from jrbd._constraints.penalties import Cone, Derivatives, Pyramid, expected_slope, recalled
 from jrbd._constraints.softness import Softness, response
 from jrbd._kinematics.motion import PerSegment
 from jrbd._model.configuration import Scalar
@@ -57,6 +58,8 @@ class Contact(NamedTuple):
     targets: Float[Array, "points condim"]
     penalties: Cone | Pyramid
     """One for each point."""
+    earlier: Float[Array, "points condim"] | None = None
+    """The excess at the last solution."""
 
     @property
     def _kind(self) -> Any:
@@ -66,19 +69,37 @@ class Contact(NamedTuple):
     def rows(self) -> Float[Array, "points condim 6"]:
         return jax.vmap(_rows, (0, 0, None))(self.positions, self.frames, self.targets.shape[1])
 
-    def slope(self, acceleration: Motion) -> Force:
-        """The gradient of its cost in the relative acceleration: the force on the first body."""
-        slopes = jax.vmap(self._kind.slope)(self.penalties, self.rows @ acceleration - self.targets)
-        return slopes.ravel() @ self.rows.reshape(-1, 6)
+    @property
+    def touches(self) -> Bool[Array, " points"]:
+        return (self.penalties.weight.reshape(len(self.targets), -1) > 0).any(1)
 
-    def curvature(self, acceleration: Motion) -> Inertia:
-        """The Hessian of its cost, which acts as an inertia."""
-        own = jax.vmap(self._kind.curvature)(self.penalties, self.rows @ acceleration - self.targets)
+    def some(self, points: slice) -> "Contact":
+        """With only these of its points."""
+        own = jax.tree.map(lambda x: x[points], self._replace(parts=None, segments=None))
+        return own._replace(parts=self.parts, segments=self.segments)
+
+    def excess(self, acceleration: Motion) -> Float[Array, "points condim"]:
+        return self.rows @ acceleration - self.targets
+
+    def memory(self, acceleration: Motion) -> Float[Array, "points condim"]:
+        return jnp.where(self.touches[:, None], self.excess(acceleration), 0)
+
+    def slope(self, acceleration: Motion) -> Force:
+        """The gradient of its cost in the relative acceleration: the force on the first body.
+
+        With an `earlier` excess, that of the cost's model around it.
+        """
+        slope = functools.partial(jax.vmap(self._kind.slope), self.penalties)
+        return expected_slope(slope, self.earlier, self.excess(acceleration)).ravel() @ self.rows.reshape(-1, 6)
+
+    def curvature(self, acceleration: Motion, recalls: Bool[Array, ""] | bool) -> Inertia:
+        """The Hessian of its cost, which acts as an inertia. It is taken at `earlier` if it `recalls`."""
+        excess = recalled(self.earlier, self.excess(acceleration), recalls)
+        own = jax.vmap(self._kind.curvature)(self.penalties, excess)
         return symmetric(self.rows.reshape(-1, 6).T @ (own @ self.rows).reshape(-1, 6))
 
     def rays(self, acceleration: Motion, step: Motion) -> Array:
-        excess = self.rows @ acceleration - self.targets
-        return jax.vmap(self._kind.ray)(self.penalties, excess, self.rows @ step)
+        return jax.vmap(self._kind.ray)(self.penalties, self.excess(acceleration), self.rows @ step)
 
     def along(self, rays: Array, t: Scalar) -> Derivatives:
         return jax.vmap(self._kind.along)(self.penalties, rays, jnp.full(len(rays), t)).sum(0)
@@ -135,6 +156,17 @@ class ContactRows(eqx.Module):
             return jax.vmap(f)(self.contacts, *stacked)
         return _map_where(self.touches, _lean(f), self.contacts, *stacked)
 
+    def _by_points(self, f: Callable[..., Array]) -> Callable[..., Array]:
+        """`f`, a sum over a contact's points. Often the first touches alone, so a solver's loop may skip the others."""
+        if self.is_differentiated or self.group.is_written_out or self.group.points == 1:
+            return f
+
+        def summed(contact: Contact, *motions: Motion) -> Array:
+            first, others = f(contact.some(slice(1)), *motions), contact.some(slice(1, None))
+            return jax.lax.cond(others.touches.any(), lambda: first + f(others, *motions), lambda: first)
+
+        return summed
+
     def _of_pairs(self, f: Callable[..., T], *motions: PerSegment) -> T:
         first, second = np.array(self.group.segments, np.int32).T
         return self._each(f, *(motion[second] - motion[first] for motion in motions))
@@ -167,7 +199,8 @@ class ContactRows(eqx.Module):
     def on_segments(
         self, f: Callable[[Contact, Motion], Array], motions: PerSegment, weigh: Callable[[Array], Array] = jnp.asarray
     ) -> Float[Array, "moving_segments n"]:
-        """The sum of `f` over each segment's contacts, weighed by a function of the segment's sign in each."""
+        """The sum of `f` over each segment's points, weighed by a function of the segment's sign in each."""
+        f = self._by_points(f)
         if self.group.slots is not None:
             return self.total(lambda contact, x: jnp.outer(weigh(self.signs(contact)), f(contact, x)), motions)
         signs = jax.vmap(lambda x: _signs(self.group, x, motions.dtype))(np.array(self.group.segments, np.int32))
@@ -176,13 +209,44 @@ class ContactRows(eqx.Module):
     def line(self, accelerations: PerSegment, steps: PerSegment) -> Callable[[Scalar], Derivatives]:
         """The derivatives of the cost at `accelerations + t · steps`, as a function of `t`."""
         if not self.group.is_written_out:  # In a loop, storing the rays would cost more than finding them again.
-            return lambda t: self.total(lambda c, a, step: c.along(c.rays(a, step), t), accelerations, steps)
+
+            def derivatives(t: Scalar) -> Derivatives:
+                along = self._by_points(lambda contact, a, step: contact.along(contact.rays(a, step), t))
+                return self.total(along, accelerations, steps)
+
+            return derivatives
         rays = self._if_any(lambda: self._of_pairs(Contact.rays, accelerations, steps))
         return lambda t: self._if_any(lambda: jax.vmap(Contact.along, (0, 0, None))(self.contacts, rays, t).sum(0))
+
+    def memory(self, accelerations: PerSegment) -> Float[Array, " n"]:
+        """What the next solve recalls of this one: the excesses, and in a pool the parts that each slot holds."""
+        if self.group.slots is None:
+            return self._of_pairs(Contact.memory, accelerations).ravel()
+        excesses = self._each(self._in_slot(Contact.memory, accelerations))
+        return jnp.concatenate([excesses.ravel(), self.contacts.parts.ravel().astype(excesses.dtype)])
+
+    def recalling(self, memory: Float[Array, " n"]) -> "ContactRows":
+        targets = self.contacts.targets
+        earlier = memory[: targets.size].reshape(targets.shape)
+        if self.group.slots is not None:
+            earlier = self._each(functools.partial(_held_before, memory[targets.size :].reshape(-1, 2), earlier))
+        return dataclasses.replace(self, contacts=self.contacts._replace(earlier=earlier))
 
     @property
     def overflows(self) -> Array:
         return self.count > len(self.touches)
+
+
+def memory_size(group: ContactGroup) -> int:
+    """Of `ContactRows.memory`."""
+    rows = group.points * group.condim
+    return len(group.pairs) * rows if group.slots is None else group.slots * (rows + 2)
+
+
+def _held_before(parts: Float[Array, "slots 2"], rows: Array, contact: Contact) -> Array:
+    """The row of the slot that held a contact's two parts, or zeros. A pair's slot changes as others come and go."""
+    is_same = (parts == contact.parts.astype(parts.dtype)).all(1)
+    return jnp.where(is_same.any(), rows[jax.lax.argmax(is_same, 0, np.int32)], 0)
 
 
 def _mixed(law: ContactLaw, materials: Materials, pair: Pair) -> tuple[Array, Array]:
@@ -278,5 +342,5 @@ def contact_rows(
         contacts = jax.vmap(contact)(meetings)
     else:
         contacts = _map_where(scenery.near_pairs(group), looped, meetings)
-    touches = (contacts.penalties.weight.reshape(len(group.pairs), -1) > 0).any(1)
+    touches = jax.vmap(lambda contact: contact.touches.any())(contacts)
     return ContactRows(group, contacts, touches.sum(dtype=np.int32), touches)

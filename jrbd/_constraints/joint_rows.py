@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from jrbd._constraints.penalties import Bounded, Rows
+from jrbd._constraints.penalties import Bounded, Rows, expected_slope, recalled
 from jrbd._constraints.softness import DEFAULT_POWER, Softness, response, responses
 from jrbd._kinematics.motion import Mount, Moving
 from jrbd._model.configuration import Scalar, V
@@ -26,9 +26,23 @@ class JointRows(NamedTuple):
     J: Jacobian
     target: Rows
     penalty: Bounded
+    earlier: Rows | None = None
+    """The excess at the last solution."""
 
     def excess(self, a: V) -> Rows:
         return self.J @ a - self.target
+
+    def slope(self, a: V) -> V:
+        """The gradient of their cost, or of its model around `earlier` if there is one."""
+        return expected_slope(self.penalty.slope, self.earlier, self.excess(a)) @ self.J
+
+    def curvature(self, a: V, recalls: Bool[Array, ""] | bool) -> Float[Array, "nv nv"]:
+        """The Hessian of their cost, at `earlier` if it `recalls`."""
+        return (self.J.T * self.penalty.diagonal(recalled(self.earlier, self.excess(a), recalls))) @ self.J
+
+    def memory(self, a: V) -> Rows:
+        """What the next solve recalls of this one."""
+        return jnp.where(self.penalty.weight > 0, self.excess(a), 0)
 
 
 def _norm(vector: Array) -> Scalar:
@@ -113,6 +127,10 @@ class Coupling(NamedTuple):
     coefficients: Floats
     power: float
 
+    @property
+    def rows(self) -> int:
+        return 1
+
     def error(self, moving: Moving) -> _Error:
         lengths = self.length, self.driver
         (own, driver), arms = lengths_at(lengths, moving.q), moment_arms(lengths, moving.v)
@@ -128,6 +146,10 @@ class Closure(NamedTuple):
     second: Mount
     torque_scale: float | None
     power: float
+
+    @property
+    def rows(self) -> int:
+        return 3 if self.torque_scale is None else 6
 
     def error(self, moving: Moving) -> _Error:
         first, second = moving.pose(self.first), moving.pose(self.second)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jrbd._constraints.penalties import Derivatives
-from jrbd._constraints.soft import SoftConstraints
+from jrbd._constraints.soft import Memory, SoftConstraints
 from jrbd._linalg.factors import Square
 from jrbd._model.configuration import Scalar, V
 
@@ -30,6 +30,7 @@ _STRICTER = 1e-3
 class Solution(NamedTuple):
     a: V
     converged: Bool[Array, ""]
+    memory: Memory
 
 
 class _Search(NamedTuple):
@@ -72,9 +73,16 @@ class _Iterate(NamedTuple):
     steps: Int[Array, ""]
 
 
-def minimise(constraints: SoftConstraints, mass: Square, force: V, guess: V, tolerance: float) -> Solution:
-    """The minimum, to within `tolerance` times the trace of the mass matrix. It has no derivatives."""
-    constraints, (mass, force, guess) = constraints.fixed(), jax.lax.stop_gradient((mass, force, guess))
+def minimise(
+    constraints: SoftConstraints, mass: Square, force: V, guess: V, memory: Memory, tolerance: float
+) -> Solution:
+    """The minimum, to within `tolerance` times the trace of the mass matrix. It has no derivatives.
+
+    The first step takes each row to stick, slide or let go as it did in `memory`. That is mostly right, whereas the
+    last acceleration alone would put stiff rows on the wrong side, since their targets have moved.
+    """
+    constraints, (mass, force, guess, memory) = constraints.fixed(), jax.lax.stop_gradient((mass, force, guess, memory))
+    recalling, is_warm = constraints.recalling(memory), (memory != 0).any()
     eps, lightness = float(np.finfo(force.dtype).eps), 1 / jnp.diag(mass)
     enough = max(tolerance, eps**1.25) * jnp.trace(mass)
 
@@ -83,20 +91,23 @@ def minimise(constraints: SoftConstraints, mass: Square, force: V, guess: V, tol
         return (lightness * torque) @ torque
 
     def iterate(last: _Iterate) -> _Iterate:
-        step = -constraints.newton_solve(mass, last.a, last.gradient)
+        recalls = is_warm & (last.steps == 0)  # That step is no descent direction, so it is taken whole.
+        step = -recalling.newton_solve(mass, last.a, last.gradient, recalls)
         decrement, pushed = -last.gradient @ step, mass @ step
         noise = (_ROUNDING * eps) ** 2 * (size(force) + size(last.unbalanced))
         is_large = decrement > enough + noise
 
         line, slope, curvature = constraints.line(last.a, step), last.unbalanced @ step, pushed @ step
-        t = _line_search(lambda t: line(t) + jnp.stack([slope + t * curvature, curvature]), decrement, is_large)
+        searches = is_large & ~recalls
+        t = _line_search(lambda t: line(t) + jnp.stack([slope + t * curvature, curvature]), decrement, searches)
         a, unbalanced = last.a + t * step, last.unbalanced + t * pushed
         gradient = unbalanced - constraints.torque(a)
         # A NaN fails both tests, so it never holds up the other lanes.
-        goes_on = is_large & (size(gradient) > _STRICTER * enough + noise)
+        goes_on = (is_large | recalls) & (size(gradient) > _STRICTER * enough + noise)
         return _Iterate(a, unbalanced, gradient, goes_on, last.steps + 1)
 
     unbalanced = mass @ guess - force
-    first = _Iterate(guess, unbalanced, unbalanced - constraints.torque(guess), jnp.array(True), jnp.int32(0))
+    first = _Iterate(guess, unbalanced, unbalanced - recalling.torque(guess), jnp.array(True), jnp.int32(0))
     last = jax.lax.while_loop(lambda state: state.goes_on & (state.steps < _MOST_ITERATIONS), iterate, first)
-    return Solution(last.a, ~last.goes_on & jnp.isfinite(last.a).all() & ~constraints.overflows)
+    converged = ~last.goes_on & jnp.isfinite(last.a).all() & ~constraints.overflows
+    return Solution(last.a, converged, constraints.memory(last.a))

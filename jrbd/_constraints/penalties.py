@@ -5,8 +5,10 @@ constraint force. For a line search, `ray` reduces the line `y + t s` to a few n
 cost's first two derivatives in `t`.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -17,6 +19,19 @@ from jrbd.spatial._algebra import symmetric
 Rows = Float[Array, "rows"]
 Curvature = Float[Array, "rows rows"]
 Derivatives = Float[Array, "2"]
+
+
+def recalled(earlier: Array | None, y: Array, recalls: Bool[Array, ""] | bool) -> Array:
+    """The `earlier` excess if it `recalls`, and else `y`. An earlier one of zero stands for none."""
+    return y if earlier is None else jnp.where(recalls & (earlier != 0), earlier, y)
+
+
+def expected_slope(slope: Callable[[Array], Array], earlier: Array | None, y: Array) -> Array:
+    """The slope at `y` of a cost's quadratic model around the `earlier` excess."""
+    if earlier is None:
+        return slope(y)
+    around = recalled(earlier, y, True)
+    return jnp.add(*jax.jvp(slope, (around,), (y - around,)))
 
 
 class Bounded(NamedTuple):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jrbd._constraints.contact_rows import Contact, ContactRows
+from jrbd._constraints.contact_rows import Contact, ContactRows, memory_size
 from jrbd._constraints.joint_rows import JointRows
 from jrbd._constraints.penalties import Derivatives
 from jrbd._dynamics.terms import products
@@ -29,6 +29,11 @@ _PACKED = np.zeros((6, 6), np.int32)
 _PACKED[_LOWER] = _PACKED[_LOWER[::-1]] = np.arange(21)
 
 
+Memory = Float[Array, "remembered"]
+"""Where a solution leaves each row, from which the next can tell which stick, slide or let go. Zeros say nothing."""
+Flag = Bool[Array, ""] | bool
+
+
 class SoftConstraints(NamedTuple):
     robot: Robot
     axes: Axes
@@ -39,6 +44,19 @@ class SoftConstraints(NamedTuple):
         """The same constraints, for a solver that is not differentiated."""
         quick = tuple(dataclasses.replace(rows, is_differentiated=False) for rows in self.contact_rows)
         return jax.lax.stop_gradient(self._replace(contact_rows=quick))
+
+    def memory(self, a: V) -> Memory:
+        """Of the solution `a`."""
+        of_contacts = [rows.memory(self._motions(a)) for rows in self.contact_rows]
+        return jnp.concatenate([rows.memory(a) for rows in self.joint_rows] + of_contacts)
+
+    def recalling(self, memory: Memory) -> "SoftConstraints":
+        """The constraints whose `torque` is linear around an earlier solution."""
+        sizes = [len(rows.J) for rows in self.joint_rows] + [memory_size(rows.group) for rows in self.contact_rows]
+        parts = iter(jax.lax.split(memory, sizes))
+        joint_rows = tuple(rows._replace(earlier=next(parts)) for rows in self.joint_rows)
+        contact_rows = tuple(rows.recalling(next(parts)) for rows in self.contact_rows)
+        return self._replace(joint_rows=joint_rows, contact_rows=contact_rows)
 
     @property
     def overflows(self) -> Bool[Array, ""]:
@@ -55,8 +73,7 @@ class SoftConstraints(NamedTuple):
         slopes = jnp.zeros_like(motions)
         for rows in self.contact_rows:
             slopes = slopes.at[rows.group.moving_segments].add(rows.on_segments(Contact.slope, motions))
-        own = sum(rows.penalty.slope(rows.excess(a)) @ rows.J for rows in self.joint_rows)
-        return -joint_torques(self.robot, self.axes, slopes) - own
+        return -joint_torques(self.robot, self.axes, slopes) - sum(rows.slope(a) for rows in self.joint_rows)
 
     def part_forces(self, a: V, count: int) -> Float[Array, "parts 3"]:
         """The force of all its contacts on each of `count` parts."""
@@ -82,18 +99,18 @@ class SoftConstraints(NamedTuple):
     def _in_joints(self, lower: Float[Array, "nv_all nv_all"]) -> Square:
         return symmetric(folded(self.robot, folded(self.robot, symmetric(lower)), 1))
 
-    def _sparse_hessian(self, a: V) -> Square:
+    def _sparse_hessian(self, a: V, recalls: Flag) -> Square:
         """Of all but the contacts between bodies."""
         motions = self._motions(a)
         inertias = jnp.zeros((len(motions), 21), a.dtype)
         for rows in (rows for rows in self.contact_rows if rows.group.is_with_world):
-            own = rows.on_segments(lambda contact, motion: contact.curvature(motion)[_LOWER], motions, abs)
+            own = rows.on_segments(lambda contact, motion: contact.curvature(motion, recalls)[_LOWER], motions, abs)
             inertias = inertias.at[rows.group.moving_segments].add(own)
         forces = jax.vmap(jnp.dot)(subtree_sums(self.robot, inertias)[:, _PACKED], self.axes)
         hessian = self._in_joints(products(np.tril(self.robot._tree.follows), [forces], [self.axes]))
-        return symmetric(hessian + sum((r.J.T * r.penalty.diagonal(r.excess(a))) @ r.J for r in self.joint_rows))
+        return symmetric(hessian + sum(rows.curvature(a, recalls) for rows in self.joint_rows))
 
-    def _filling_hessian(self, rows: ContactRows, a: V) -> Square:
+    def _filling_hessian(self, rows: ContactRows, a: V, recalls: Flag) -> Square:
         """Of contacts between bodies. Each couples the dofs that move one of its two bodies and not the other."""
         moved_by, motions = self.robot._tree.moved_by, self._motions(a)
         between = np.array([moved_by[first] ^ moved_by[second] for first, second in set(rows.group.segments)])
@@ -102,21 +119,21 @@ class SoftConstraints(NamedTuple):
         def entries(contact: Contact, motion: Motion) -> Array:
             signs = rows.signs(contact) @ moved_by[rows.group.moving_segments].astype(a.dtype)
             axes = signs[:, None] * self.axes
-            forces = axes @ contact.curvature(motion)
+            forces = axes @ contact.curvature(motion, recalls)
             return (forces[i] * axes[j]).sum(1)
 
         return self._in_joints(jnp.zeros((len(self.axes),) * 2, a.dtype).at[i, j].set(rows.total(entries, motions)))
 
     @jax.jit
-    def newton_solve(self, mass: Square, a: V, residual: V) -> V:
-        """`residual` divided by the mass matrix plus the cost's Hessian at `a`."""
-        hessian = mass + self._sparse_hessian(a)
+    def newton_solve(self, mass: Square, a: V, residual: V, recalls: Flag = False) -> V:
+        """`residual` divided by the mass matrix plus the cost's Hessian at `a`, or at the solution it `recalls`."""
+        hessian = mass + self._sparse_hessian(a, recalls)
         between = [rows for rows in self.contact_rows if not rows.group.is_with_world]
         if not between:
             return solve(factors(hessian), residual)
         (rows,) = between
         return jax.lax.cond(
             rows.count > 0,
-            lambda: solve(factors(hessian + self._filling_hessian(rows, a)), residual),
+            lambda: solve(factors(hessian + self._filling_hessian(rows, a, recalls)), residual),
             lambda: solve(factors(hessian), residual),
         )

@@ -3,8 +3,10 @@
 import collections
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from jrbd._compiler.cpu.plan import (
+    Branch,
     Count,
     Gather,
     Math,
@@ -116,6 +118,8 @@ class Block:
         self.scratch, self.nodes, self.homes, self.uniform, self.lanes = scratch, nodes, homes, uniform, lanes
         self.steps: list[Step] = []
         self._stretches: dict[int, Stretch] = {}
+        self._written: list[Stretch] = []
+        """In their order, with those that stand in for a branch that is skipped."""
         self._places: dict[tuple[int, str], Place] = {}
         self._results: dict[int, list[Place]] = {}
         self._is_sealed = False
@@ -144,7 +148,7 @@ class Block:
         if kind == "matmul":
             self._results[i] = self._product(t, args, param)
         elif kind == "loop":
-            self._results[i] = self._loop(args, param)
+            self._results[i] = self._branch(args, param) if param.is_branch else self._loop(args, param)
         elif kind == "pack":
             self.homes[i] = self._stage(args, [t.type] * t.size).slots[0]
             self._is_sealed = True  # A stretch makes its copies last, so it could not load from this table.
@@ -164,6 +168,7 @@ class Block:
         if not isinstance(last, Stretch) or last.plain != plain or len(last.order) + len(last.copies) >= length:
             last = Stretch(self.nodes, self.homes, self.uniform, self.lanes, plain)
             self.steps.append(last)
+            self._written.append(last)
             self._is_sealed = False
         return last
 
@@ -257,6 +262,38 @@ class Block:
         numbers = [(handle, t) for handle, t in zip(values, types) if not isinstance(t, Table)]
         return self._stage([handle for handle, _ in numbers], [t for _, t in numbers], lasts)
 
+    def _body(self, args: Sequence[int], loop: Loop, operands: dict[int, list[Place]]) -> tuple["Block", list[Any]]:
+        """A loop's body, whose operands have these places, and its outputs."""
+        function = prepared(loop.body, self.scratch.target)
+        inputs = ((i, param) for i, (kind, _, _, param) in enumerate(function.nodes) if kind == "input")
+        homes = {i: operands[operand][element] for i, (operand, element) in inputs}
+        uniform = uniform_in_body(loop, function, [self.uniform[i] for i in nodes_of(args)])
+        body = Block(self.scratch, function.nodes, range(len(function.nodes)), homes, uniform, self.lanes)
+        return body, function.outputs
+
+    def _branch(self, args: Sequence[int], loop: Loop) -> list[Place]:
+        """Either side writes the results in place."""
+        given, firsts = loop.split(args)
+        flag = self.place_of(firsts[0], BOOL)
+        body, (following,) = self._body(args, loop, {INVARIANTS: list(map(self._invariant, given, loop.invariants))})
+        slots = iter(self.scratch.region([t for t in loop.carries if not isinstance(t, Table)], self.lanes).slots)
+        results = [self.scratch.table(t, self.lanes) if isinstance(t, Table) else next(slots) for t in loop.carries]
+        taken, skipped, copies = [], [], []
+        # Nothing reads the first result, which is the flag.
+        for first, last, t, place in list(zip(firsts, following, loop.carries, results))[1:]:
+            if isinstance(t, Table):
+                taken.append(Move(t, body.homes[node_of(last)], place))
+                skipped.append(Move(t, self.homes[node_of(first)], place))
+            else:
+                body.store(last, t, place)
+                copies.append(Store(first, t, place))
+        for start in range(0, len(copies), STRETCH_LENGTH):
+            part = copies[start : start + STRETCH_LENGTH]
+            self._written.append(Stretch(self.nodes, self.homes, self.uniform, self.lanes, copies=part))
+            skipped.append(self._written[-1])
+        self.steps.append(Branch(body.finish() + taken, flag, skipped))
+        return results
+
     def _loop(self, args: Sequence[int], loop: Loop) -> list[Place]:
         given, firsts = loop.split(args)
         invariants = list(map(self._invariant, given, loop.invariants))
@@ -266,12 +303,7 @@ class Block:
         stacks = [self.scratch.table(stack, self.lanes) for stack in loop.stacks]
         counter = self.scratch.slot(INDEX, 1)
 
-        function = prepared(loop.body, self.scratch.target)
-        nodes, (following, *rows) = function
-        operands = {INVARIANTS: invariants, CARRIES: carries, STEP: [counter]}
-        homes = {i: operands[param[0]][param[1]] for i, (kind, _, _, param) in enumerate(nodes) if kind == "input"}
-        uniform = uniform_in_body(loop, function, [self.uniform[i] for i in nodes_of(args)])
-        body = Block(self.scratch, nodes, range(len(nodes)), homes, uniform, self.lanes)
+        body, (following, *rows) = self._body(args, loop, {INVARIANTS: invariants, CARRIES: carries, STEP: [counter]})
         moves = [body._row_move(row, stack, place) for row, stack, place in zip(rows, loop.stacks, stacks)]
         moves += body._carry_moves(following, loop.carries, carries, numbers)
         steps = body.finish() + moves
@@ -284,20 +316,21 @@ class Block:
     def _row_move(self, row: Sequence[int], stack: Table, place: Place) -> Move:
         if table := table_in(self.nodes, row):
             return Move(table, self.homes[node_of(row[0])], place, is_row=True)
-        return Move(Table(stack.type, len(row)), self._stage(row, [stack.type] * len(row)).slots[0], place, is_row=True)
+        start = self._start_of(row, stack.type) or self._stage(row, [stack.type] * len(row)).slots[0]
+        return Move(Table(stack.type, len(row)), start, place, is_row=True)
+
+    def _start_of(self, row: Sequence[int], t: str) -> Place | None:
+        """The first value's place, if the others already follow it, as the results of a branch do."""
+        places = [None if is_negated(handle) else self.homes.get(node_of(handle)) for handle in row]
+        first = places[0]
+        return first if first and places == [first.entry(t, k) for k in range(len(row))] else None
 
     def _carry_moves(
         self, following: Sequence[int], types: Sequence[str | Table], carries: Sequence[Place], numbers: Region
     ) -> list[Move]:
-        """The moves that end a loop's step. None of them reads a carry, so their order does not matter."""
-        moves = []
-        if any(kind == "input" and param[0] == CARRIES for kind, _, _, param in self.nodes):
-            new = self._stage_numbers(following, types, lasts=True)
-            moves += [Move(Table(BOOL, new.size), Place(new.start, 1), Place(numbers.start, 1))] if new.size else []
-        else:  # As in a side of a branch, which can write its results in place.
-            for handle, t, carry in zip(following, types, carries):
-                if not isinstance(t, Table):
-                    self.store(handle, t, carry)
+        """The moves that end a loop's step, after those of its rows. None reads a carry, so any order will do."""
+        new = self._stage_numbers(following, types, lasts=True)
+        moves = [Move(Table(BOOL, new.size), Place(new.start, 1), Place(numbers.start, 1))] if new.size else []
         for handle, t, carry in zip(following, types, carries):
             if isinstance(t, Table) and (source := self.homes[node_of(handle)]) != carry:
                 moves.append(Move(t, self._copy_of(handle) if source in carries else source, carry))
@@ -305,7 +338,7 @@ class Block:
 
     def finish(self, keep: Iterable[int] = ()) -> list[Step]:
         """Gives a slot to each value that a later stretch reads, or that is in `keep`. Slots are reused."""
-        stretches = [step for step in self.steps if isinstance(step, Stretch)]
+        stretches = self._written
         last_read: dict[int, int] = {}
         for k, stretch in enumerate(stretches):
             read = [handle for i in stretch.order for handle in self.nodes[i][2]]

@@ -140,8 +140,9 @@ class Code:
     def buffer(self, index: int) -> str:
         return self.load("ptr", "%buffers", 8 * index, 8)
 
-    def copy(self, target: str, source: str, size: Any) -> None:
-        self.call("void", "llvm.memcpy.p0.p0.i64", ("ptr", target), ("ptr", source), ("i64", size), ("i1", 0))
+    def copy(self, target: str, source: str, size: Any, is_inline: bool = False) -> None:
+        name = f"llvm.memcpy{'.inline' * is_inline}.p0.p0.i64"
+        self.call("void", name, ("ptr", target), ("ptr", source), ("i64", size), ("i1", 0))
 
     def clear(self, target: str, size: Any) -> None:
         self.call("void", "llvm.memset.p0.i64", ("ptr", target), ("i8", 0), ("i64", size), ("i1", 0))

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from jrbd._compiler.cpu import handler, memory, tiles
 from jrbd._compiler.cpu.block import Block, prepared
 from jrbd._compiler.cpu.ir import Code, Module
-from jrbd._compiler.cpu.plan import Count, Math, Move, Place, Product, Repeat, ScatterAdd, Scratch, Step, Stretch
+from jrbd._compiler.cpu.plan import Branch, Count, Math, Move, Place, Product, Repeat, ScatterAdd, Scratch, Step, Stretch
 from jrbd._compiler.cpu.steps import CONTEXT, write_steps
 from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import (
@@ -70,6 +70,8 @@ def _operations(steps: Sequence[Step]) -> int:
             total += math.prod(step.shape)
         elif isinstance(step, ScatterAdd):
             total += step.table.size + 4 * step.count * step.target.lanes
+        elif isinstance(step, Branch):
+            total += _operations(step.steps)
         elif isinstance(step, Count | Repeat):
             total += (step.length if isinstance(step, Count) else _GUESSED_REPEATS) * _operations(step.steps)
     return total

@@ -4,6 +4,8 @@ from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, Module, indices, suffix
 from jrbd._compiler.cpu.plan import ALIGNMENT, Gather, Move, Place, ScatterAdd
 from jrbd._compiler.graph.nodes import SIZES, Data
 
+_INLINE_BYTES = 2048  # A shorter copy takes less time than a call to the C library does.
+
 
 def _define_data(module: Module, data: Data) -> str:
     return module.data(data.values.tobytes(), ALIGNMENT)
@@ -51,7 +53,7 @@ def write_move(code: Code, move: Move, step: str) -> None:
     if move.is_row:
         target = code.at(target, step, count * slot)
     if move.source.lanes == lanes:
-        code.copy(target, source, count * slot)
+        code.copy(target, source, count * slot, is_inline=count * slot <= _INLINE_BYTES)
         return
     with code.loop(count) as j:
         value = code.load(STORED[t], code.at(source, j, SIZES[t]))

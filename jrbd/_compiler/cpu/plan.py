@@ -117,7 +117,15 @@ class Repeat(NamedTuple):
     flag: Place
 
 
-Step = Stretch | Math | Product | Move | Gather | ScatterAdd | Count | Repeat
+class Branch(NamedTuple):
+    """Runs its steps if `flag` is true in any lane, and `otherwise` if not."""
+
+    steps: list["Step"]
+    flag: Place
+    otherwise: list["Step"]
+
+
+Step = Stretch | Math | Product | Move | Gather | ScatterAdd | Count | Repeat | Branch
 
 
 class Region(NamedTuple):

@@ -8,6 +8,7 @@ from jrbd._compiler.cpu import elementary, memory, product, x86
 from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, literal, suffix, vector
 from jrbd._compiler.cpu.plan import (
     ALIGNMENT,
+    Branch,
     Count,
     Gather,
     Math,
@@ -53,6 +54,8 @@ def write_steps(code: Code, steps: Sequence[Step], loop_step: str = "0") -> None
             memory.write_scatter_add(code, step)
         elif isinstance(step, Count):
             _write_count(code, step)
+        elif isinstance(step, Branch):
+            _write_branch(code, step)
         else:
             _write_repeat(code, step)
 
@@ -71,10 +74,22 @@ def _write_count(code: Code, loop: Count) -> None:
         write_steps(code, loop.steps, step)
 
 
+def _is_any(code: Code, flag: Place) -> str:
+    bits = f"i{8 * flag.lanes}"
+    return code.op(f"icmp ne {bits} {code.load(bits, '%s', flag.offset)}, 0")
+
+
 def _write_repeat(code: Code, loop: Repeat) -> None:
-    bits, offset = f"i{8 * loop.flag.lanes}", loop.flag.offset
-    with code.repeat(lambda: code.op(f"icmp ne {bits} {code.load(bits, '%s', offset)}, 0")):
+    with code.repeat(lambda: _is_any(code, loop.flag)):
         write_steps(code, loop.steps)
+
+
+def _write_branch(code: Code, branch: Branch) -> None:
+    is_taken = _is_any(code, branch.flag)
+    with code.when(is_taken):
+        write_steps(code, branch.steps)
+    with code.when(code.op(f"xor i1 {is_taken}, 1")):
+        write_steps(code, branch.otherwise)
 
 
 class _StretchWriter:

@@ -179,6 +179,12 @@ class Loop:
         return self.body.outputs[1:]
 
     @property
+    def is_branch(self) -> bool:
+        """Whether it runs once at most, and reads no carry. The first carries are then its results if it does not."""
+        is_once = self.length is None and self.new_carries[0] == FALSE
+        return is_once and not any(kind == "input" and param[0] == CARRIES for kind, _, _, param in self.body.nodes)
+
+    @property
     def results(self) -> list[str | Table]:
         return [*self.carries, *self.stacks]
 

@@ -201,14 +201,39 @@ class Body(Graph):
         shapes = [(length, *row.handles.shape) for row in rows]
         return carries, [split.joined(stack).reshape(shape) for split, stack, shape in zip(splits, stacks, shapes)]
 
-    def once(self, results: Sequence[Typed]) -> list[Handles]:
-        """Adds the body to the outer graph as work that is skipped, and gives zeros, if no lane needs it."""
-        splits = [self._split(result.handles) for result in results]
+    def once(self, results: Sequence[Typed], fallbacks: Sequence[Handles | None]) -> list[Handles]:
+        """Adds the body to the outer graph as work that is skipped if no lane needs it.
+
+        A result is its fallback, an array of the outer graph, in the lanes that do not need it. Without one it may be
+        anything there.
+        """
         self.carry(BOOL, np.array(self.outer.guard))
-        for result, split in zip(results, splits):
-            self.carry(result.type, np.zeros_like(split.distinct))
-        _, *found = self.close(None, [np.array(FALSE), *(split.distinct for split in splits)])[0]
+        splits, following = [], [np.array(FALSE)]
+        for (t, x), fallback in zip(results, fallbacks, strict=True):
+            if fallback is None:
+                split = self._split(x)
+                first = np.zeros_like(split.distinct)
+            else:
+                split, first = self._split_or(t, x, fallback)
+            self.carry(t, first)
+            splits.append(split)
+            following.append(split.distinct)
+        _, *found = self.close(None, following)[0]
         return [split.joined(x).reshape(result.handles.shape) for split, x, result in zip(splits, found, results)]
+
+    def _split_or(self, t: str, x: Handles, fallback: Handles) -> tuple[_Split, Handles]:
+        """The split of `x` or, where the guard is false, of `fallback`; and the fallback of each distinct element."""
+        outer, chosen = self.outer, []
+        x, fallback = tables.loaded(self, x).ravel(), tables.loaded(outer, fallback).ravel()
+        for own, other in zip(x.tolist(), fallback.tolist()):
+            if (original := self._original(own)) >= 0:
+                chosen.append(self.invariant(outer.select(t, outer.guard, original, other)))
+            else:
+                chosen.append(self.select(t, self.guard, own, self.invariant(other)))
+        split = self._split(handles(chosen, x.shape))
+        first = np.zeros_like(split.distinct)
+        first[split.places] = fallback[split.outside < 0]
+        return split, first
 
     def close(
         self, length: int | None, new_carries: Sequence[Handles], rows: Sequence[Typed] = (), is_reversed: bool = False

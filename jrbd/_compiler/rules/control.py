@@ -1,8 +1,9 @@
 """Rules for calls, branches and loops. Each lane keeps the side of a branch that it takes."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from jrbd._compiler.graph.check import IllTyped
 from jrbd._compiler.graph.nodes import BOOL, FALSE, INDEX, TRUE, ZERO, Unsupported
 from jrbd._compiler.rules import arithmetic, rolled, scattered, tables
 from jrbd._compiler.rules.body import Body
-from jrbd._compiler.rules.call import Call, Handles, Typed, each, flat, handles, type_of
+from jrbd._compiler.rules.call import LARGE, Call, Handles, Typed, each, flat, handles, type_of
 from jrbd._compiler.rules.scattered import Scattered, Value
 
 # A scan that unrolls to fewer nodes than this is unrolled, which keeps the zeros and constants in its carries.
@@ -56,18 +57,26 @@ def _fused(c: Call, *xs: Handles, program: Any, rank: int, summed: Sequence[bool
     return results
 
 
-def _side(c: Call, branch: Any, xs: Sequence[Handles]) -> list[Value]:
-    """One side of a branch. A costly one is skipped where the graph's guard is false in every lane."""
-    body = Body(c.graph, hoists=False)
-    results = c.run(body, branch, list(map(body.imported, xs)))
-    if body.operations() < _COSTLY_NODES:
-        return c.run(c.graph, branch, xs)
+class _Side(NamedTuple):
+    """One side of a branch, built as a body of its own."""
+
+    is_taken: int
+    body: Body
+    results: list[Value]
+
+
+def _skipped(c: Call, side: _Side, fallbacks: Sequence[Handles | None]) -> list[Value]:
+    """A side's results, which are not computed while the graph's guard is false in every lane."""
     c.needs_operands()
-    types = list(map(type_of, c.outs))
-    parts = iter(body.once([part for t, y in zip(types, results) for part in scattered.parts_of(t, y)]))
+    types, arrays, defaults = list(map(type_of, c.outs)), [], []
+    for t, y, fallback in zip(types, side.results, fallbacks):
+        own = scattered.parts_of(t, y)
+        arrays += own
+        defaults += [fallback] + [None] * (len(own) - 1)
+    parts = iter(side.body.once(arrays, defaults))
     return [
         Scattered(c.graph, t, next(parts), next(parts), next(parts)) if isinstance(y, Scattered) else next(parts)
-        for t, y in zip(types, results)
+        for t, y in zip(types, side.results)
     ]
 
 
@@ -79,27 +88,59 @@ def _only_if(g: Graph, is_taken: int, x: Value) -> Value:
     return Scattered(g, x.type, x.base, x.places, terms)
 
 
+def _merged(g: Graph, t: str, is_taken: int, new: Value, old: Value | None, is_chosen: bool = False) -> Value:
+    """`new` in the lanes that take its side, and `old` in the others, as its base is already if it `is_chosen`."""
+    new = _only_if(g, is_taken, new)
+    if old is None:
+        return new
+    base = scattered.base_of(new)
+    if not is_chosen:
+        base = rolled.chosen(g, t, Typed(BOOL, np.array(is_taken)), [scattered.base_of(old), base])
+    return scattered.with_terms(g, t, base, [old, new])
+
+
+@contextlib.contextmanager
+def _guarded(g: Graph, guard: int) -> Iterator[None]:
+    outer, g.guard = g.guard, guard
+    yield
+    g.guard = outer
+
+
 def _cond(c: Call, which: Handles, *xs: Handles, branches: Sequence[Any], branches_platforms: Any = None) -> Any:
     g, index = c.graph, Typed(c.in_type(), tables.loaded(c.graph, which))
     if branches_platforms is not None:  # A graph serves every platform, so it takes the default branch.
         if None not in branches_platforms:
             raise Unsupported("it has a `platform_dependent` without a default")
         return c.run(g, branches[branches_platforms.index(None)], xs)
-    outer_guard, sides = g.guard, []
+    outer_guard, cheap, costly = g.guard, [], []
     for i, branch in enumerate(branches):
         is_this = [np.array(TRUE if k == i else FALSE) for k in range(len(branches))]
         is_taken = arithmetic.choose(g, BOOL, *index, is_this).item()
         if is_taken == TRUE:
             return c.run(g, branch, xs)
-        g.guard = g.both(outer_guard, is_taken)
-        ys = [np.zeros(aval.shape, np.int64) for aval in c.outs] if is_taken == FALSE else _side(c, branch, xs)
-        g.guard = outer_guard
-        sides.append([_only_if(g, is_taken, y) for y in ys])
-    results = []
-    for aval, options in zip(c.outs, zip(*sides)):
-        base = rolled.chosen(g, type_of(aval), index, list(map(scattered.base_of, options)))
-        results.append(scattered.with_terms(g, type_of(aval), base, list(options)))
-    return results
+        if is_taken == FALSE:
+            continue
+        with _guarded(g, g.both(outer_guard, is_taken)):
+            body = Body(g, hoists=False)
+            results = c.run(body, branch, list(map(body.imported, xs)))
+            if body.operations() < _COSTLY_NODES:
+                cheap.append((is_taken, c.run(g, branch, xs)))
+            else:
+                costly.append(_Side(is_taken, body, results))
+
+    # Each side replaces what those before it gave. A costly one does so itself, so that skipping it skips that too.
+    merged: list[Any] = [None] * len(c.outs)
+    for is_taken, ys in cheap:
+        merged = [_merged(g, type_of(aval), is_taken, y, old) for aval, y, old in zip(c.outs, ys, merged)]
+    for side in costly:
+        fallbacks = [None if x is None or aval.size > LARGE else scattered.base_of(x) for aval, x in zip(c.outs, merged)]
+        with _guarded(g, g.both(outer_guard, side.is_taken)):
+            ys = _skipped(c, side, fallbacks)
+        merged = [
+            _merged(g, type_of(aval), side.is_taken, y, old, is_chosen=fallback is not None)
+            for aval, y, old, fallback in zip(c.outs, ys, merged, fallbacks)
+        ]
+    return merged
 
 
 def _while(c: Call, *xs: Handles, cond_nconsts: int, cond_jaxpr: Any, body_nconsts: int, body_jaxpr: Any) -> Any:

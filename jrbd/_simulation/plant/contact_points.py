@@ -11,7 +11,7 @@ from jrbd._constraints.contact_rows import Contact
 from jrbd._forces.actuators import Inputs
 from jrbd._kinematics.motion import PerSegment, moving_at, segment_motions
 from jrbd._model.tree import WORLD
-from jrbd._simulation.plant.dynamics import X, constraints_at, instant_at, solved
+from jrbd._simulation.plant.dynamics import X, cold_guess, constraints_at, instant_at, solved
 from jrbd._simulation.plant.plant import Plant
 
 
@@ -29,11 +29,8 @@ def _point_forces(contact: Contact, accelerations: PerSegment) -> Float[Array, "
     signs = (jnp.arange(len(accelerations), dtype=first.dtype)[:, None] == contact.segments).astype(accelerations.dtype)
     relative = (signs[:, 1] - signs[:, 0]) @ accelerations
 
-    def on_first(point: Contact) -> Float[Array, "3"]:
-        alone = jax.tree.map(lambda x: x[None], point)._replace(parts=contact.parts, segments=contact.segments)
-        return jnp.where((point.penalties.weight > 0).any(), alone.slope(relative)[:3], 0)
-
-    forces = jax.vmap(on_first)(contact._replace(parts=None, segments=None))
+    points = [contact.some(slice(k, k + 1)) for k in range(len(contact.positions))]
+    forces = jnp.stack([jnp.where(point.touches[0], point.slope(relative)[:3], 0) for point in points])
     return jnp.where(second == WORLD, forces, -forces)
 
 
@@ -42,7 +39,7 @@ def contact_points(plant: Plant, x: X, u: Inputs) -> ContactPoints:
     """The points whose forces `plant_forces` sums for each shape."""
     now = instant_at(plant, x, u, jnp.asarray(plant.timestep, x.dtype), None)
     moving = moving_at(plant.robot, now.q, now.v)
-    a, converged = solved(now, jnp.zeros_like(now.v))
+    a, converged, _ = solved(now, cold_guess(plant, x.dtype))
     accelerations = segment_motions(plant.robot, moving.axes, a)
     positions, forces = [jnp.zeros((0, 3), x.dtype)], [jnp.zeros((0, 3), x.dtype)]
     for rows in constraints_at(plant, moving, now.dt).contact_rows:

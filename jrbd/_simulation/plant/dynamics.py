@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jrbd._boundary import public
 from jrbd._collision.contacts import scenery_at
 from jrbd._collision.obstacles import are_valid
-from jrbd._constraints.contact_rows import Materials, contact_rows
+from jrbd._constraints.contact_rows import Materials, contact_rows, memory_size
 from jrbd._constraints.joint_rows import equality_rows, friction_rows, limit_rows
 from jrbd._constraints.newton import Solution, minimise
 from jrbd._constraints.soft import SoftConstraints
@@ -29,6 +29,8 @@ from jrbd._model.configuration import Q, Scalar, V, difference
 from jrbd._simulation.plant.plant import Plant
 
 X = Float[Array, "nx"]
+Guess = Float[Array, "guessed"]
+"""What a solve starts from: an earlier one's acceleration, then its memory."""
 
 
 class Instant(NamedTuple):
@@ -143,20 +145,27 @@ def _unbalanced(now: Instant, a: V) -> V:
     return needed - drive.actuated - drive.passive
 
 
-def solved(now: Instant, guess: V) -> Solution:
+def cold_guess(plant: Plant, dtype: np.dtype) -> Guess:
+    setup, nv = plant._setup, plant.robot.nv
+    rows = nv + len(setup.rubbing) + len(setup.limits) + sum(equality.rows for equality in setup.equalities)
+    return jnp.zeros(nv + rows + sum(map(memory_size, setup.contacts.groups)), dtype)
+
+
+def solved(now: Instant, guess: Guess) -> Solution:
     """The acceleration, without derivatives."""
     now = jax.lax.stop_gradient(now)
     return _solved(now, _constraints(now), guess)
 
 
-def _solved(now: Instant, constraints: SoftConstraints, guess: V) -> Solution:
+def _solved(now: Instant, constraints: SoftConstraints, guess: Guess) -> Solution:
     now = jax.lax.stop_gradient(now)
-    force = -_unbalanced(now, jnp.zeros_like(guess))
+    force = -_unbalanced(now, jnp.zeros_like(now.v))
     # Every test for contact fails on a NaN, so one in the scene would pass for no contact.
     is_valid = are_valid(now.plant.obstacles)
     if now.plant.ground is not None and not isinstance(now.plant.ground, Terrain):
         is_valid &= ~jnp.isnan(now.plant.ground)
-    return minimise(constraints, mass_matrix(now), jnp.where(is_valid, force, np.nan), guess, now.plant.tolerance)
+    a, memory = jnp.split(guess, [len(force)])
+    return minimise(constraints, mass_matrix(now), jnp.where(is_valid, force, np.nan), a, memory, now.plant.tolerance)
 
 
 def _balance(now: Instant, a: V) -> tuple[V, tuple[SoftConstraints, Square, V]]:
@@ -192,7 +201,7 @@ def plant_forces(plant: Plant, x: X, u: Inputs, *, f_ext: Wrenches | None = None
     """The acceleration and the forces at a state, as `mj_forward` gives them, for steps of `plant.timestep`."""
     now = instant_at(plant, x, u, jnp.asarray(plant.timestep, x.dtype), f_ext)
     constraints = _constraints(now)
-    a, converged = _solved(now, constraints, jnp.zeros_like(now.v))
+    a, converged, _ = _solved(now, constraints, cold_guess(plant, x.dtype))
     a = with_derivatives(now, a)
     shape_forces = constraints.part_forces(a, len(plant.shape_names))
     return PlantForces(a, drive_at(now).actuated, constraints.torque(a), shape_forces, converged)

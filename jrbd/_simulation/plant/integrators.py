@@ -21,6 +21,7 @@ from jrbd._model.robot import Robot
 from jrbd._model.tree import WORLD
 from jrbd._simulation.methods import RUNGE_KUTTA, StepGradient, X, displacement_rate
 from jrbd._simulation.plant.dynamics import (
+    Guess,
     Instant,
     drive_at,
     inertial_torque,
@@ -36,11 +37,14 @@ from jrbd.spatial._rotations import skew
 
 Accelerations = Float[Array, "stages nv"]
 """One for each time that a step solves for the constraints."""
+Guesses = Float[Array, "stages guessed"]
+Solver = Callable[[Instant, Guess], Guess]
+"""Its result begins with the acceleration."""
 
 
 class Stepped(NamedTuple):
     x: X
-    accelerations: Accelerations
+    guesses: Guesses
     """From which the next step's solves start."""
 
 
@@ -113,38 +117,45 @@ class _Slope(NamedTuple):
     rates: Array
 
 
-def _runge_kutta(now: Instant, accelerate: Callable[[Instant, V], V], guesses: Accelerations) -> Stepped:
+def _runge_kutta(now: Instant, solver: Solver, guesses: Guesses) -> Stepped:
     """As `advance`, but each stage has its own guess, and activations end within their ranges."""
     robot = now.plant.robot
 
-    def stage(carry: tuple[_Slope, _Slope], row: tuple[Scalar, Scalar, V]) -> tuple[tuple[_Slope, _Slope], V]:
+    def stage(carry: tuple[_Slope, _Slope], row: tuple[Scalar, Scalar, Guess]) -> tuple[tuple[_Slope, _Slope], Guess]:
         (last, mean), (reach, weight, guess) = carry, row
         time = reach * now.dt
         q = integrate(robot, now.q, time * last.velocity)
         there = now._replace(q=q, v=now.v + time * last.a, activations=now.activations + time * last.rates)
-        slope = _Slope(displacement_rate(robot, time * last.velocity, there.v), accelerate(there, guess), _rates(there))
-        return (slope, jax.tree.map(lambda total, part: total + weight * part, mean, slope)), slope.a
+        found = solver(there, guess)
+        slope = _Slope(displacement_rate(robot, time * last.velocity, there.v), found[: robot.nv], _rates(there))
+        return (slope, jax.tree.map(lambda total, part: total + weight * part, mean, slope)), found
 
     zero = _Slope(*map(jnp.zeros_like, (now.v, now.v, now.activations)))
-    (_, mean), accelerations = jax.lax.scan(stage, (zero, zero), (*np.array(RUNGE_KUTTA["rk4"], now.v.dtype), guesses))
-    return Stepped(_moved(now, *mean), accelerations)
+    (_, mean), found = jax.lax.scan(stage, (zero, zero), (*np.array(RUNGE_KUTTA["rk4"], now.v.dtype), guesses))
+    return Stepped(_moved(now, *mean), found)
 
 
-def _step(now: Instant, method: PlantMethod, accelerate: Callable[[Instant, V], V], guesses: Accelerations) -> Stepped:
+def _step(now: Instant, method: PlantMethod, solver: Solver, guesses: Guesses) -> Stepped:
     if method == "rk4":
-        return _runge_kutta(now, accelerate, guesses)
-    a = accelerate(now, guesses[0])
+        return _runge_kutta(now, solver, guesses)
+    found = solver(now, guesses[0])
+    a = found[: len(now.v)]
     is_damped = method == "implicitfast" or now.plant._setup.has_implicit_damping
     damped = _damped(now, a, method) if is_damped else a
-    return Stepped(_moved(now, now.v + now.dt * damped, damped, _rates(now)), a[None])
+    return Stepped(_moved(now, now.v + now.dt * damped, damped, _rates(now)), found[None])
+
+
+def _next_guess(now: Instant, guess: Guess) -> Guess:
+    solution = solved(now, guess)
+    return jnp.concatenate([solution.a, solution.memory])
 
 
 @public
 def _solved_step(
-    plant: Plant, x: X, u: Inputs, dt: Scalar, f_ext: Wrenches | None, guesses: Accelerations, method: PlantMethod
+    plant: Plant, x: X, u: Inputs, dt: Scalar, f_ext: Wrenches | None, guesses: Guesses, method: PlantMethod
 ) -> Stepped:
     """A step. Its derivatives are not to be used."""
-    return _step(instant_at(plant, x, u, dt, f_ext), method, lambda now, guess: solved(now, guess).a, guesses)
+    return _step(instant_at(plant, x, u, dt, f_ext), method, _next_guess, guesses)
 
 
 def _known_step(
@@ -159,20 +170,20 @@ _Arguments = tuple[Plant, X, Inputs, Scalar, Wrenches | None]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _differentiable_step(method: PlantMethod, arguments: _Arguments, guesses: Accelerations) -> Stepped:
+def _differentiable_step(method: PlantMethod, arguments: _Arguments, guesses: Guesses) -> Stepped:
     return _solved_step(*arguments, guesses, method)
 
 
 def _step_tangent(method: PlantMethod, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Stepped, Stepped]:
     """Reverse mode then keeps each step's accelerations, and solves nothing again."""
     stepped = _differentiable_step(method, *primals)
-    known = jax.lax.stop_gradient(stepped.accelerations)
+    known = jax.lax.stop_gradient(stepped.guesses[:, : primals[0][0].robot.nv])
 
     def following(arguments: _Arguments) -> tuple[X, None]:
         return _fused_known_step(*arguments, known, method), None
 
     change, _ = sparse_jvp(following, primals[0], tangents[0])
-    return stepped, Stepped(change, jnp.zeros_like(known))
+    return stepped, Stepped(change, jnp.zeros_like(stepped.guesses))
 
 
 _differentiable_step.defjvp(_step_tangent, symbolic_zeros=True)
@@ -182,9 +193,9 @@ def advance_plant(
     plant: Plant, last: Stepped, u: Inputs, dt: Scalar, f_ext: Wrenches | None, method: PlantMethod
 ) -> Stepped:
     """One step from `last.x`, whose solves start from those of the last step."""
-    guesses = jax.lax.stop_gradient(last.accelerations)
-    x, accelerations = _differentiable_step(method, (plant, last.x, u, dt, f_ext), guesses)
-    return Stepped(x, jax.lax.stop_gradient(accelerations))
+    guesses = jax.lax.stop_gradient(last.guesses)
+    x, guesses = _differentiable_step(method, (plant, last.x, u, dt, f_ext), guesses)
+    return Stepped(x, jax.lax.stop_gradient(guesses))
 
 
 def plant_jacobians(
@@ -196,7 +207,7 @@ def plant_jacobians(
 
     def change(dq: V, rest: Array, u: Inputs) -> Array:
         x = jnp.concatenate([integrate(robot, q, dq), rest])
-        following = _known_step(plant, x, u, dt, f_ext, stepped.accelerations, method)
+        following = _known_step(plant, x, u, dt, f_ext, stepped.guesses[:, : robot.nv], method)
         return jnp.concatenate([difference(robot, stepped.x[: robot.nq], following[: robot.nq]), following[robot.nq :]])
 
     # A loop for each argument, since a direction in `v` or `u` takes far fewer operations than one in `q`.

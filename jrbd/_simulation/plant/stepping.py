@@ -11,6 +11,7 @@ from jrbd._errors import Error, unknown_name
 from jrbd._forces.actuators import Inputs
 from jrbd._model.configuration import Scalar
 from jrbd._simulation.methods import StepGradient, X, substep
+from jrbd._simulation.plant.dynamics import cold_guess
 from jrbd._simulation.plant.integrators import Stepped, advance_plant, plant_jacobians
 from jrbd._simulation.plant.plant import Plant
 from jrbd._simulation.plant.setup import PlantMethod
@@ -27,7 +28,7 @@ class Stepper(NamedTuple):
     substeps: int
 
     def start(self, x: X) -> Stepped:
-        return Stepped(x, jnp.zeros((4 if self.method == "rk4" else 1, self.plant.robot.nv), x.dtype))
+        return Stepped(x, jnp.stack([cold_guess(self.plant, x.dtype)] * (4 if self.method == "rk4" else 1)))
 
     def step(self, last: Stepped, u: Inputs) -> Stepped:
         def once(last: Stepped, _: None) -> tuple[Stepped, None]:
