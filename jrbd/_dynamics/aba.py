@@ -10,18 +10,20 @@ from jaxtyping import Array
 
 from jrbd._dynamics.rnea import Wrenches, bodies, movements, net_force
 from jrbd._kinematics.accelerations import Movement
-from jrbd._kinematics.junctions import Junction, inwards, joint_rates, junctions_at, outwards
+from jrbd._kinematics.junctions import Junction, inwards, joint_rates, junctions_at, outwards, turning_axes
 from jrbd._model.configuration import Q, V, joined
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Force, Inertia, Motion, Parameters, spatial_inertia, symmetric
+from jrbd.spatial._transform import Axes
 
 Rule = tuple[Array, Force]
 """A dof's acceleration is the first entry less the second's product with the acceleration before the dof."""
 
 
-@jax.jit
+@jax.jit(static_argnums=1)
 def _articulate(
     children: tuple[Inertia, Force],
+    axes: Axes | None,
     junction: Junction,
     tau: Array,
     armature: Array,
@@ -37,7 +39,7 @@ def _articulate(
         scale, u = 1 / (s @ U + armature[k]), tau[k] - s @ force
         rules.append((u * scale, U * scale))
         inertia, force = symmetric(inertia - jnp.outer(U * scale, U)), force + U * scale * u
-    return (junction.X.inertia_to_parent(inertia), junction.X.force_to_parent(force)), rules[::-1]
+    return (junction.X.inertia_to_parent(inertia, axes), junction.X.force_to_parent(force)), rules[::-1]
 
 
 @jax.jit
@@ -52,7 +54,7 @@ def _accelerate(parent: Motion, junction: Junction, rules: list[Rule]) -> tuple[
 def articulated_accelerations(robot: Robot, q: Q, v: V, tau: V, f_ext: Wrenches | None) -> V:
     """The joint accelerations of a robot without followers."""
     tree, junctions, zero = robot._tree, junctions_at(robot, q), jnp.zeros(6, q.dtype)
-    segments = junctions, joint_rates(tree, tau), joint_rates(tree, robot.armature)
+    segments = turning_axes(robot), junctions, joint_rates(tree, tau), joint_rates(tree, robot.armature)
     coasting = movements(robot, junctions, v, jnp.zeros_like(v))
     _, rules = inwards(
         tree, _articulate, (jnp.zeros((6, 6), q.dtype), zero), *segments, coasting, *bodies(robot, f_ext)

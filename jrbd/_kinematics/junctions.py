@@ -14,7 +14,7 @@ from jrbd._model.robot import Geometry, Robot
 from jrbd._model.tree import WORLD, Tree
 from jrbd.spatial._algebra import Motion
 from jrbd.spatial._rotations import Matrix, Vector, is_near_rotation, unit
-from jrbd.spatial._transform import Transform
+from jrbd.spatial._transform import Axes, Transform, turning_axis
 
 T = TypeVar("T")
 
@@ -81,6 +81,19 @@ def junctions_at(robot: Robot, q: Q) -> list[Junction]:
             _junction(segment.type, coordinates, *placement, geometry.joint_axes[j], np.array(joint.anchor, q.dtype))
         )
     return junctions
+
+
+def turning_axes(robot: Robot) -> list[Axes | None]:
+    """Those of each junction's transform, at any configuration. None is known where the geometry is leaves."""
+    if robot._geometry is not None:
+        return [None] * len(robot._tree.segments)
+    geometry, axes = geometry_of(robot, np.float64), []
+    for segment in robot._tree.segments:
+        placement = geometry.joint_rotations[segment.joint] if segment.is_first else np.eye(3)
+        generic = np.linspace(0.3, 0.7, segment.type.nq)
+        motion = segment.type.transform(generic, geometry.joint_axes[segment.joint])  # pyright: ignore[reportArgumentType]
+        axes.append(tuple(turning_axis(np.asarray(R)) for R in (placement, *motion.rotations)))
+    return axes
 
 
 def outwards(tree: Tree, step: Callable[..., T], root: T, *per_segment: Sequence[Any]) -> list[T]:

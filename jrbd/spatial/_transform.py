@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jrbd.spatial._algebra import (
     Force,
@@ -15,6 +16,29 @@ from jrbd.spatial._algebra import (
     symmetric,
 )
 from jrbd.spatial._rotations import Matrix, Vector, skew
+
+Axes = tuple[int | None, ...]
+"""For each of a transform's rotations, its `turning_axis`."""
+
+
+def turning_axis(R: np.ndarray) -> int | None:
+    """The coordinate axis that a rotation is about, unless there is none or its angle is a multiple of a right one."""
+    for axis in range(3):
+        if R[axis, axis] == 1 and np.count_nonzero(R) == 5 and np.delete(np.delete(R, axis, 0), axis, 1).all():
+            return axis
+    return None
+
+
+@jax.jit(static_argnums=0)
+def _turned_about(axis: int, R: Matrix, tensor: Matrix) -> Matrix:
+    """`R tensor Rᵀ`. In the plane of the turn, `cos² = 1 - sin²` leaves four products of sixteen."""
+    i, j = (axis + 1) % 3, (axis + 2) % 3
+    square, product = R[j, i] * R[j, i], R[j, i] * R[i, i]
+    gap, shear = tensor[i, i] - tensor[j, j], tensor[i, j] + tensor[j, i]
+    x, y = np.eye(3, dtype=tensor.dtype)[[i, j]]
+    along, across = np.outer(y, y) - np.outer(x, x), np.outer(x, y) + np.outer(y, x)
+    in_plane = tensor + (square * gap + product * shear) * along + (product * gap - square * shear) * across
+    return jnp.where(np.outer(x + y, x + y) > 0, in_plane, R @ tensor @ R.T)
 
 
 class Transform(NamedTuple):
@@ -55,17 +79,18 @@ class Transform(NamedTuple):
         linear = self.to_parent(f[:3])
         return jnp.concatenate([linear, self.to_parent(f[3:]) + jnp.cross(self.position, linear)])
 
-    def _tensor_to_parent(self, tensor: Matrix, *, is_symmetric: bool) -> Matrix:
-        for R in reversed(self.rotations):
-            tensor = symmetric(R @ tensor @ R.T) if is_symmetric else R @ tensor @ R.T
+    def _tensor_to_parent(self, tensor: Matrix, axes: Axes | None, *, is_symmetric: bool) -> Matrix:
+        for R, axis in reversed(list(zip(self.rotations, axes or [None] * len(self.rotations), strict=True))):
+            tensor = R @ tensor @ R.T if axis is None else _turned_about(axis, R, tensor)
+            tensor = symmetric(tensor) if is_symmetric else tensor
         return tensor
 
-    @jax.jit
-    def inertia_to_parent(self, inertia: Inertia) -> Inertia:
+    @jax.jit(static_argnums=2)
+    def inertia_to_parent(self, inertia: Inertia, axes: Axes | None = None) -> Inertia:
         """Any symmetric 6 × 6 inertia, such as an articulated one, in the parent's frame."""
-        A = self._tensor_to_parent(inertia[:3, :3], is_symmetric=True)
-        B = self._tensor_to_parent(inertia[:3, 3:], is_symmetric=False)
-        C = self._tensor_to_parent(inertia[3:, 3:], is_symmetric=True)
+        A = self._tensor_to_parent(inertia[:3, :3], axes, is_symmetric=True)
+        B = self._tensor_to_parent(inertia[:3, 3:], axes, is_symmetric=False)
+        C = self._tensor_to_parent(inertia[3:, 3:], axes, is_symmetric=True)
         p = skew(self.position)
         moved = B - A @ p
         return jnp.block([[A, moved], [moved.T, symmetric(C + p @ moved - B.T @ p)]])
@@ -75,7 +100,7 @@ class Transform(NamedTuple):
         """A rigid body's ten parameters in the parent's frame."""
         mass, moment, p = parameters[0], self.to_parent(parameters[1:4]), skew(self.position)
         moved = moment + mass * self.position
-        rotational = self._tensor_to_parent(rotational_inertia(parameters), is_symmetric=True)
+        rotational = self._tensor_to_parent(rotational_inertia(parameters), None, is_symmetric=True)
         return pack_parameters(mass, moved, rotational - p @ skew(moved) - skew(moment) @ p)
 
     @property
