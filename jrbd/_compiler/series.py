@@ -1,14 +1,29 @@
 """The sine and cosine as series without branches, for any back end that can do arithmetic on lanes of floats."""
 
 import abc
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from jrbd._compiler.graph.nodes import F32, I32, I64
 
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
+_LONGEST_CHAIN = 7
+
+
+@functools.cache
+def economised(term: Callable[[int], Fraction], count: int, end: float) -> list[float]:
+    """So many coefficients that stand for a whole power series between 0 and `end`, by Lanczos's economisation.
+
+    Each higher power is cancelled with a Chebyshev polynomial, which is far smaller there than the power itself.
+    """
+    coefficients = list(map(term, range(3 * count)))
+    for n in reversed(range(count, len(coefficients))):
+        chebyshev = [Fraction(n * math.comb(n + k, n - k), n + k) * (-4 / Fraction(end)) ** k for k in range(n + 1)]
+        coefficients = [c - coefficients[n] * t / chebyshev[n] for c, t in zip(coefficients[:n], chebyshev)]
+    return list(map(float, coefficients))
 
 
 class Lanes(abc.ABC):
@@ -42,6 +57,10 @@ class Lanes(abc.ABC):
     def from_bits(self, bits: Any) -> Any: ...
 
     def series(self, x: Any, coefficients: Sequence[float]) -> Any:
+        """A polynomial. A long one's even and odd powers are summed apart, which halves the chain of operations."""
+        if len(coefficients) > _LONGEST_CHAIN:
+            square = self.op("fmul", x, x)
+            return self.fma(self.series(square, coefficients[1::2]), x, self.series(square, coefficients[::2]))
         total = coefficients[-1]
         for coefficient in reversed(coefficients[:-1]):
             total = self.fma(total, x, coefficient)
@@ -66,12 +85,21 @@ class Results(NamedTuple):
     """False in the lanes that are outside the series' range."""
 
 
+def _sine_term(n: int) -> Fraction:
+    """Of `(sin r - r) / r³`, in powers of `r²`."""
+    return Fraction((-1) ** (n + 1), math.factorial(2 * n + 3))
+
+
+def _cosine_term(n: int) -> Fraction:
+    """Of `(cos r - 1) / r²`, likewise."""
+    return Fraction((-1) ** (n + 1), math.factorial(2 * n + 2))
+
+
 def sincos(v: Lanes, x: Any) -> Results:
     r, quadrant = v.reduce(x, _HALF_PI, 3)
-    square, terms = v.op("fmul", r, r), 5 if v.is_single else 8
-    odd = v.series(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)])
-    sine = v.fma(v.op("fmul", r, square), odd, r)
-    cosine = v.series(square, [(-1) ** n / math.factorial(2 * n) for n in range(terms + 1)])
+    square, terms, end = v.op("fmul", r, r), 3 if v.is_single else 6, 0.62  # A little over (π/4)².
+    sine = v.fma(v.op("fmul", r, square), v.series(square, economised(_sine_term, terms, end)), r)
+    cosine = v.fma(square, v.series(square, economised(_cosine_term, terms + 1, end)), 1)
     is_odd, results = v.bitwise("icmp ne", v.bitwise("and", quadrant, 1), 0), []
     for turn, pair in enumerate([(cosine, sine), (sine, cosine)]):
         sign = v.bitwise("shl", v.bitwise("and", v.bitwise("add", quadrant, turn), 2), v.bits - 2)

@@ -5,6 +5,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+from jrbd._compiler.cpu import product
 from jrbd._compiler.cpu.plan import (
     Branch,
     Count,
@@ -12,7 +15,6 @@ from jrbd._compiler.cpu.plan import (
     Math,
     Move,
     Place,
-    Product,
     Region,
     Repeat,
     ScatterAdd,
@@ -242,13 +244,11 @@ class Block:
 
     def _product(self, t: str, args: Sequence[int], shape: tuple[int, int, int]) -> list[Place]:
         m, k, n = shape
-        factors = [*args[: m * k], *(handle for j in range(n) for handle in args[m * k + j :: n])]
-        sources = [self.place_of(handle, t).offset for handle in factors]
-        a, b, c = (self.scratch.region([t] * size, self.lanes) for size in (m * k, k * n, m * n))
-        self.steps.append(Gather(SIZES[t] * self.lanes, sources, [slot.offset for slot in a.slots + b.slots]))
-        is_zero = bytes(handle == ZERO for handle in factors)
-        self.steps.append(Product(t, self.lanes, shape, [a.start, b.start, c.start], is_zero))
-        return c.slots
+        offsets = np.array([product.ABSENT if handle == ZERO else self.place_of(handle, t).offset for handle in args])
+        left, right = offsets[: m * k].reshape(m, k), offsets[m * k :].reshape(k, n)
+        steps, results = product.planned(self.scratch, t, self.lanes, left, right, self.place_of(ZERO, t).offset)
+        self.steps += steps
+        return [Place(offset, self.lanes) for offset in results.ravel().tolist()]
 
     def _invariant(self, handle: int, t: str | Table) -> Place:
         """A loop reads a table where it is, and likewise a value that has one place for all lanes."""

@@ -12,7 +12,7 @@ from typing import Any
 from jrbd._compiler.cpu.ir import SCALARS, Code, Module, literal, suffix, vector
 from jrbd._compiler.cpu.plan import Math
 from jrbd._compiler.graph.nodes import F32, SIZES
-from jrbd._compiler.series import Lanes, Results, sincos
+from jrbd._compiler.series import Lanes, Results, economised, sincos
 
 _LOG_TWO = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
 
@@ -73,6 +73,11 @@ def _tanh(v: _Lanes, x: str) -> Results:
     return Results([v.call("copysign", v.op("fdiv", growth, v.op("fadd", growth, 2)), x)], v.op("fcmp ord", x, x))
 
 
+def _arctangent_term(n: int) -> Fraction:
+    """Of `(atan z - z) / z³`, in powers of `z²`, which stays below tan²(π/8) = 0.1716."""
+    return Fraction((-1) ** (n + 1), 2 * n + 3)
+
+
 def _atan2(v: _Lanes, y: str, x: str) -> Results:
     a, b = v.call("fabs", y), v.call("fabs", x)
     is_steep = v.op("fcmp ogt", a, b)
@@ -80,7 +85,7 @@ def _atan2(v: _Lanes, y: str, x: str) -> Results:
     is_wide, total = v.op("fcmp ogt", low, v.op("fmul", high, math.tan(math.pi / 8))), v.op("fadd", low, high)
     z = v.op("fdiv", v.select(is_wide, v.op("fsub", low, high), low), v.select(is_wide, total, high))
     square = v.op("fmul", z, z)
-    tail = v.series(square, [(-1) ** n / (2 * n + 1) for n in range(1, 9 if v.is_single else 20)])
+    tail = v.series(square, economised(_arctangent_term, 5 if v.is_single else 11, 0.172))
     angle = v.op("fadd", v.fma(v.op("fmul", z, square), tail, z), v.select(is_wide, math.pi / 4, 0))
     angle = v.select(is_steep, v.op("fsub", math.pi / 2, angle), angle)
     angle = v.select(v.op("fcmp olt", x, 0), v.op("fsub", math.pi, angle), angle)
@@ -92,10 +97,11 @@ _SERIES: dict[str, Callable[..., Results]] = {"sincos": sincos, "exp": _exp, "ta
 
 
 def write(code: Code, step: Math) -> None:
-    """A series is one long chain of operations, so two vectors go through it side by side."""
+    """A series is one long chain of operations, so a few vectors go through it side by side."""
     lanes = code.module.target.vector_bytes // SIZES[step.type]
     vectors = -(-step.count // lanes)  # Rows are padded to whole vectors.
-    together = min(vectors, 2) * lanes
+    rounds = -(-vectors // (code.module.target.registers // 8))
+    together = -(-vectors // rounds) * lanes
     count, together = (vectors * lanes, together) if step.name in _SERIES else (step.count, 1)
     rows = "".join(f"ptr {code.at('%s', offset)}, " for offset in step.regions)
     code.do(f"call void {code.module.routine(_define, step.name, step.type, together)}({rows}i64 {count})")

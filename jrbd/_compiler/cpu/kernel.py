@@ -7,7 +7,6 @@ repeated operand. Then come the operands, and the outputs. A summed output has o
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -67,7 +66,7 @@ def _operations(steps: Sequence[Step]) -> int:
         elif isinstance(step, Math):
             total += 5 * step.count
         elif isinstance(step, Product):
-            total += math.prod(step.shape)
+            total += step.row_blocks[:, 0].size * step.terms[:, 1:].size
         elif isinstance(step, ScatterAdd):
             total += step.table.size + 4 * step.count * step.target.lanes
         elif isinstance(step, Branch):
@@ -95,15 +94,32 @@ def _input_homes(nodes: Sequence[Node], operands: Sequence[Place]) -> dict[int, 
     return {i: operands[k].entry(t, element or 0) for i, (t, k, element) in inputs.items()}
 
 
+def _parts(nodes: Sequence[Node], table: int) -> list[tuple[int, int, int]]:
+    """The tables that an output joins, or else itself: the handle, the first column and the size of each."""
+    kind, _, args, _ = nodes[node_of(table)]
+    parts = args if kind == "join" else [table]
+    sizes = [nodes[i][1].size for i in nodes_of(parts)]
+    return list(zip(parts, itertools.accumulate(sizes, initial=0), sizes))
+
+
+def _joins_only_returned(nodes: Sequence[Node], outputs: Sequence[Sequence[int]]) -> set[int]:
+    """These need not be made, since an output is written part by part."""
+    joins = {node_of(output[0]) for output in outputs if nodes[node_of(output[0])][0] == "join"}
+    return joins.difference(*(nodes_of(args) for _, _, args, _ in nodes)) if joins else joins
+
+
 def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Processor) -> Kernel:
     """Scalar code for one problem, which reads and writes the buffers in place. It takes no header."""
     (nodes, outputs), module, scratch = prepared(function, target), Module(target), Scratch(target)
     homes = _input_homes(nodes, [Place(0, 1, k) for k in range(len(ins))])
-    block = Block(scratch, nodes, range(len(nodes)), homes, [True] * len(nodes), 1)
+    unmade = _joins_only_returned(nodes, outputs)
+    block = Block(scratch, nodes, [i for i in range(len(nodes)) if i not in unmade], homes, [True] * len(nodes), 1)
     with module.function(CONTEXT) as code:
         for k, (out, output) in enumerate(zip(outs, outputs), len(ins)):
-            if table := table_in(nodes, output):
-                block.steps.append(Move(table, homes[node_of(output[0])], Place(0, 1, k)))
+            if table_in(nodes, output):
+                for part, column, size in _parts(nodes, output[0]):
+                    place = Place(0, 1, k).entry(out.type, column)
+                    block.steps.append(Move(Table(out.type, size), homes[node_of(part)], place))
                 continue
             is_cleared = output.count(ZERO) > 16
             if is_cleared:
@@ -116,13 +132,18 @@ def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buff
     return Kernel(str(module), 1, _operations(steps))
 
 
-def _rows(code: Code, buffer: int, x: Buffer, lanes: int) -> tiles.Rows:
-    """The rows that a tile has in a buffer. Spare lanes of the last tile repeat its last problem."""
+def _rows(code: Code, buffer: int, x: Buffer, lanes: int, part: tuple[int, int] | None = None) -> tiles.Rows:
+    """The rows that a tile has in a buffer, or the `part` of them that has this first column and this size.
+
+    Spare lanes of the last tile repeat its last problem.
+    """
     indices = [code.op(f"add i64 %first, {code.minimum(lane, '%last')}") for lane in range(lanes)]
     if x.mode == "repeated":
         inner, extent = (code.entry(code.buffer(0), 1 + 2 * buffer + j) for j in range(2))
         indices = [code.op(f"urem i64 {code.op(f'udiv i64 {i}, {inner}')}, {extent}") for i in indices]
-    return tiles.Rows(code, x.type, x.size, buffer, indices)
+    column, size = part or (0, x.size)
+    base = code.at(code.buffer(buffer), column, SIZES[x.type])
+    return tiles.Rows(code, x.type, size, [code.at(base, i, x.bytes) for i in indices])
 
 
 class _Output:
@@ -130,8 +151,9 @@ class _Output:
 
     def __init__(self, block: Block, handles: Sequence[int], spec: Buffer, buffer: int) -> None:
         self.spec, self.buffer, self.lanes = spec, buffer, block.lanes
-        self.table = block.table_of(handles[0]) if table_in(block.nodes, handles) else None
-        self.offsets = [] if self.table else [block.place_of(handle, spec.type).offset for handle in handles]
+        parts = _parts(block.nodes, handles[0]) if table_in(block.nodes, handles) else []
+        self.tables = [(block.table_of(part), column, size) for part, column, size in parts]
+        self.offsets = [] if parts else [block.place_of(handle, spec.type).offset for handle in handles]
         self.zero = self.offsets[handles.index(ZERO)] if ZERO in handles else None
         self.sums = block.scratch.take(spec.bytes * self.lanes) if spec.mode == "summed" else None
 
@@ -140,19 +162,22 @@ class _Output:
             code.clear(code.at("%s", self.sums), self.spec.bytes * self.lanes)
 
     def end_tile(self, code: Code) -> None:
-        t, size, _ = self.spec
         if self.sums is not None:
-            source = functools.partial(self._slot, code)
-            tiles.accumulate(code, t, self.lanes, size, source, self.sums, code.op("add i64 %last, 1"))
-        elif self.table:
-            _rows(code, self.buffer, self.spec, self.lanes).write_table(memory.address(code, self.table))
+            self._add_to_sums(code, self.sums)
+        elif self.tables:
+            for place, column, size in self.tables:
+                _rows(code, self.buffer, self.spec, self.lanes, (column, size)).write_table(memory.address(code, place))
         else:
             _rows(code, self.buffer, self.spec, self.lanes).write(self.offsets, self.zero)
 
-    def _slot(self, code: Code, element: str) -> str:
-        if self.table:
-            return code.at(memory.address(code, self.table), element, SIZES[self.spec.type] * self.lanes)
-        return code.at("%s", code.entry(code.module.table(self.offsets), element))
+    def _add_to_sums(self, code: Code, sums: int) -> None:
+        t, valid, slot = self.spec.type, code.op("add i64 %last, 1"), SIZES[self.spec.type] * self.lanes
+        for place, column, size in self.tables:
+            source = functools.partial(code.at, memory.address(code, place), stride=slot)
+            tiles.accumulate(code, t, self.lanes, size, source, sums + column * slot, valid)
+        if self.offsets:
+            offsets = code.module.table(self.offsets)
+            tiles.accumulate(code, t, self.lanes, self.spec.size, lambda j: code.at("%s", code.entry(offsets, j)), sums, valid)
 
     def end_chunk(self, code: Code) -> None:
         if self.sums is not None:
@@ -203,6 +228,7 @@ def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffe
     read = {j for i, node in enumerate(nodes) if not uniform[i] for j in nodes_of(node[2])}
     read.update(j for result, is_terms in zip(results, is_scattered) if not is_terms for j in nodes_of(result))
     unread = {node_of(result[0]) for result, is_terms in zip(results, is_scattered) if is_terms} - read
+    unread |= _joins_only_returned(nodes, results)
     once = Block(scratch, nodes, [i for i in range(len(nodes)) if uniform[i]], homes, uniform, 1).finish(read)
     order = [i for i in range(len(nodes)) if not uniform[i] and i not in unread]
     block = Block(scratch, nodes, order, homes, uniform, lanes)

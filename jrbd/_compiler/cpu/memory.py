@@ -4,7 +4,7 @@ from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, Module, indices, suffix
 from jrbd._compiler.cpu.plan import ALIGNMENT, Gather, Move, Place, ScatterAdd
 from jrbd._compiler.graph.nodes import SIZES, Data
 
-_INLINE_BYTES = 2048  # A shorter copy takes less time than a call to the C library does.
+_INLINE_BYTES = 4096  # A shorter copy takes less time than a call to the C library does.
 
 
 def _define_data(module: Module, data: Data) -> str:

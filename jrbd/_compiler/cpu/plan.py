@@ -8,6 +8,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import SIZES, Data, Node, Table, Unsupported
 
@@ -61,14 +63,21 @@ class Math(NamedTuple):
 
 
 class Product(NamedTuple):
-    """A matrix product. The second factor is stored column by column."""
+    """A matrix product in blocks, as `product.planned` lays it out. Its arrays hold offsets in scratch memory."""
 
     type: str
-    lanes: int
-    shape: tuple[int, int, int]
-    regions: list[int]
-    is_zero: bytes
-    """For each element of the factors, as they are stored, whether it is a constant zero."""
+    width: int
+    """Of its vectors: the lanes, or as many rows of a single problem."""
+    row_blocks: np.ndarray
+    """The first factor, by block, term and row."""
+    terms: np.ndarray
+    """For each term that a block of columns needs, its number and then the second factor's elements."""
+    starts: np.ndarray
+    """Where each block's terms begin, and where the last's end."""
+    first: Place
+    """Of the results, which follow it column by column."""
+    offsets: tuple[np.ndarray, np.ndarray, np.ndarray]
+    """Both factors and the results, as plain matrices."""
 
 
 class Move(NamedTuple):

@@ -20,13 +20,11 @@ def _transposed(code: Code, v: str, vectors: Sequence[str]) -> list[str]:
 
 
 class Rows:
-    """The rows, of `size` numbers each, that one tile's lanes have in a buffer. They move in square blocks."""
+    """The rows, of `size` numbers each, that one tile's lanes have at these addresses. They move in square blocks."""
 
-    def __init__(self, code: Code, t: str, size: int, buffer: int, rows: Sequence[str]) -> None:
-        self.code, self.t, self.size, self.lanes = code, t, size, len(rows)
+    def __init__(self, code: Code, t: str, size: int, starts: Sequence[str]) -> None:
+        self.code, self.t, self.size, self.starts, self.lanes = code, t, size, starts, len(starts)
         self.v, self.width = vector(STORED[t], self.lanes), min(size, self.lanes)
-        base = code.buffer(buffer)
-        self.starts = [code.at(base, row, size * SIZES[t]) for row in rows]
         self.is_masked = self.width < self.lanes and code.module.target.has("avx512f") and t in FLOATS
         self.mask = vector("i1", self.lanes), f"<{', '.join(f'i1 {int(j < size)}' for j in range(self.lanes))}>"
 

@@ -12,6 +12,7 @@ from jrbd._compiler.rules.body import Body, is_regular
 from jrbd._compiler.rules.call import LARGE, Call, Handles, Typed, each, handles
 
 LONG_AXIS = 64
+_WIDEST_ROW = 16
 
 
 def is_long(*xs: Handles) -> bool:
@@ -34,10 +35,14 @@ def elementwise(graph: Graph, f: Callable[..., Handles], t: str, *xs: Typed) -> 
     if not is_long(*arrays):
         return f(graph, *(tables.loaded(graph, x) for x in arrays))
     arrays = np.broadcast_arrays(*arrays)
+    shape = arrays[0].shape
+    if len(shape) == 1:  # With one element a step, the loop would cost more than the work.
+        width = next(n for n in range(_WIDEST_ROW, 0, -1) if shape[0] % n == 0)
+        arrays = [array.reshape(-1, width) for array in arrays]
     axis, body = _axis_of(arrays[0].shape), Body(graph)
     rows = [body.loaded_row(x.type, np.moveaxis(array, axis, 0)) for x, array in zip(xs, arrays)]
     _, (stack,) = body.counted(arrays[0].shape[axis], [], [Typed(t, f(body, *rows))])
-    return np.moveaxis(stack, 0, axis)
+    return np.moveaxis(stack, 0, axis).reshape(shape)
 
 
 def chosen(graph: Graph, t: str, which: Typed, cases: Sequence[Handles]) -> Handles:
