@@ -293,7 +293,11 @@ class _Meeting(NamedTuple):
 
 
 def _contact(group: ContactGroup, law: ContactLaw, scenery: Scenery, meeting: _Meeting) -> Contact:
-    pair, softness, manifold = meeting.pair, meeting.softness, scenery.manifold(group, meeting.encounter)
+    softness, manifold = meeting.softness, scenery.manifold(group, meeting.encounter)
+    # What all pairs share stays a constant, though reverse mode hands the meeting on through a branch.
+    shared = [len(set(column)) == 1 for column in zip(*group.pairs)]
+    constants = pair_at(group, jnp.int32(0), softness.dtype)
+    pair = Pair(*(constant if is_shared else own for is_shared, constant, own in zip(shared, constants, meeting.pair)))
     own_reference = jnp.stack([pair.friction_time, pair.friction_ratio])
     rubbing = jnp.where(law.is_elliptic & (own_reference != 0).any(), softness.at[:2].set(own_reference), softness)
 

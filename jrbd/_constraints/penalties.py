@@ -41,26 +41,25 @@ class Bounded(NamedTuple):
     least: Rows | None = None
     most: Rows | None = None
 
-    def _state(self, y: Rows) -> tuple[Rows, Rows]:
-        """The slope, and the curvature of each row."""
-        force, curvature = -self.weight * y, self.weight
+    def _bounded(self, force: Rows) -> tuple[Rows, Bool[Array, "rows"]]:
+        """The forces within their bounds, and whether each was."""
+        bounded, is_within = force, jnp.ones(force.shape, bool)
         if self.least is not None:
-            is_within = force > self.least
-            force, curvature = jnp.where(is_within, force, self.least), jnp.where(is_within, curvature, 0)
+            bounded, is_within = jnp.where(force > self.least, bounded, self.least), force > self.least
         if self.most is not None:
-            is_within = -self.weight * y < self.most
-            force, curvature = jnp.where(is_within, force, self.most), jnp.where(is_within, curvature, 0)
-        return -force, curvature
+            bounded, is_within = jnp.where(force < self.most, bounded, self.most), is_within & (force < self.most)
+        return bounded, is_within
 
     def slope(self, y: Rows) -> Rows:
-        return self._state(y)[0]
+        return -self._bounded(-self.weight * y)[0]
 
     def diagonal(self, y: Rows) -> Rows:
-        return self._state(y)[1]
+        return jnp.where(self._bounded(-self.weight * y)[1], self.weight, 0)
 
     def along(self, y: Rows, s: Rows, t: Scalar) -> Derivatives:
-        slope, curvature = self._state(y + t * s)
-        return jnp.stack([slope @ s, (curvature * s) @ s])
+        rate = self.weight * s  # A kernel works out what does not depend on `t` before the search.
+        force, is_within = self._bounded(-self.weight * y - t * rate)
+        return jnp.stack([-force @ s, jnp.where(is_within, rate * s, 0).sum()])
 
 
 class Pyramid(NamedTuple):

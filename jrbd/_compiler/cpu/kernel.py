@@ -13,18 +13,28 @@ from typing import Literal, NamedTuple
 from jrbd._compiler.cpu import handler, memory, tiles
 from jrbd._compiler.cpu.block import Block, prepared
 from jrbd._compiler.cpu.ir import Code, Module
-from jrbd._compiler.cpu.plan import Branch, Count, Math, Move, Place, Product, Repeat, ScatterAdd, Scratch, Step, Stretch
+from jrbd._compiler.cpu.plan import (
+    Branch,
+    Count,
+    Math,
+    Move,
+    Place,
+    Product,
+    Repeat,
+    ScatterAdd,
+    Scratch,
+    Step,
+    Stretch,
+    lanes_for,
+)
 from jrbd._compiler.cpu.steps import CONTEXT, write_steps
 from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import (
-    F32,
-    FLOATS,
     SIZES,
     ZERO,
     Function,
     Node,
     Table,
-    all_nodes,
     entry_type,
     node_of,
     nodes_of,
@@ -73,6 +83,8 @@ def _operations(steps: Sequence[Step]) -> int:
             total += _operations(step.steps)
         elif isinstance(step, Count | Repeat):
             total += (step.length if isinstance(step, Count) else _GUESSED_REPEATS) * _operations(step.steps)
+            if isinstance(step, Count) and step.ahead:
+                total += -(-step.length // step.ahead.counter.lanes) * _operations(step.ahead.steps)
     return total
 
 
@@ -177,7 +189,9 @@ class _Output:
             tiles.accumulate(code, t, self.lanes, size, source, sums + column * slot, valid)
         if self.offsets:
             offsets = code.module.table(self.offsets)
-            tiles.accumulate(code, t, self.lanes, self.spec.size, lambda j: code.at("%s", code.entry(offsets, j)), sums, valid)
+            tiles.accumulate(
+                code, t, self.lanes, self.spec.size, lambda j: code.at("%s", code.entry(offsets, j)), sums, valid
+            )
 
     def end_chunk(self, code: Code) -> None:
         if self.sums is not None:
@@ -208,16 +222,10 @@ class _ScatteredSum:
         """The row is already whole."""
 
 
-def _lanes(nodes: Sequence[Node], target: Processor) -> int:
-    """As many as one register holds of the widest float."""
-    floats = {entry_type(t) for _, t, _, _ in all_nodes(nodes)}.intersection(FLOATS) or {F32}
-    return target.vector_bytes // max(SIZES[t] for t in floats)
-
-
 def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Processor) -> Kernel:
     """Vector code with one problem in each lane. What depends on shared operands alone is computed once a worker."""
     (nodes, results), module, scratch = prepared(function, target), Module(target), Scratch(target)
-    lanes = _lanes(nodes, target)
+    lanes = lanes_for(nodes, target)
     tiled = {k: scratch.table(Table(x.type, x.size), lanes) for k, x in enumerate(ins) if x.mode != "shared"}
     homes = _input_homes(nodes, [tiled.get(k, Place(0, 1, 1 + k)) for k in range(len(ins))])
     uniform = uniform_nodes(nodes, lambda k, _: k not in tiled)

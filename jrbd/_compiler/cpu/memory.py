@@ -47,13 +47,17 @@ def load_varying(code: Code, t: str, table: Place, lanes: int, index: str) -> st
     return code.call(v, f"llvm.masked.gather.{suffix(scalar, lanes)}.v{lanes}p0", *args)
 
 
+def copy(code: Code, target: str, source: str, size: int) -> None:
+    code.copy(target, source, size, is_inline=size <= _INLINE_BYTES)
+
+
 def write_move(code: Code, move: Move, step: str) -> None:
     (t, count), lanes = move.table, move.target.lanes
     source, target, slot = address(code, move.source), address(code, move.target), SIZES[t] * lanes
     if move.is_row:
         target = code.at(target, step, count * slot)
     if move.source.lanes == lanes:
-        code.copy(target, source, count * slot, is_inline=count * slot <= _INLINE_BYTES)
+        copy(code, target, source, count * slot)
         return
     with code.loop(count) as j:
         value = code.load(STORED[t], code.at(source, j, SIZES[t]))

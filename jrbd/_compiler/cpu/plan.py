@@ -11,9 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jrbd._compiler.cpu.target import Processor
-from jrbd._compiler.graph.nodes import SIZES, Data, Node, Table, Unsupported
+from jrbd._compiler.graph.nodes import F32, FLOATS, SIZES, Data, Node, Table, Unsupported, all_nodes, entry_type
 
 ALIGNMENT = 64
+
+
+def lanes_for(nodes: Sequence[Node], target: Processor) -> int:
+    """As many as one register holds of the widest float."""
+    floats = {entry_type(t) for _, t, _, _ in all_nodes(nodes)}.intersection(FLOATS) or {F32}
+    return target.vector_bytes // max(SIZES[t] for t in floats)
 
 
 class Place(NamedTuple):
@@ -36,7 +42,7 @@ class Store(NamedTuple):
 
 @dataclasses.dataclass
 class Stretch:
-    """Computes `order`. It loads from `homes` what it does not compute, and never writes a place that it reads."""
+    """Computes `order`. It loads from `homes` what it does not compute, and writes no place that it has yet to read."""
 
     nodes: Sequence[Node]
     homes: dict[int, Place]
@@ -110,6 +116,25 @@ class ScatterAdd(NamedTuple):
     target: Place
 
 
+class Handover(NamedTuple):
+    """Takes values from the lanes that work ahead to each step in its turn."""
+
+    row: Table
+    source: Place | list[int]
+    """A table, or the offset of each value."""
+    rows: int
+    """The offset of one row for each lane."""
+    target: Place
+
+
+class Ahead(NamedTuple):
+    """Work for as many steps of a loop as `counter` has lanes."""
+
+    steps: list["Step"]
+    counter: Place
+    handovers: list[Handover]
+
+
 class Count(NamedTuple):
     """Runs its steps `length` times, with the number of the step in `counter`."""
 
@@ -117,6 +142,7 @@ class Count(NamedTuple):
     length: int
     is_reversed: bool
     counter: Place
+    ahead: Ahead | None
 
 
 class Repeat(NamedTuple):

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from jrbd._compiler.cpu import elementary, memory, product, x86
-from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, literal, suffix, vector
+from jrbd._compiler.cpu import elementary, memory, product, tiles, x86
+from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, indices, literal, suffix, vector
 from jrbd._compiler.cpu.plan import (
     ALIGNMENT,
+    Ahead,
     Branch,
     Count,
     Gather,
@@ -68,10 +69,41 @@ def _write_stretch(code: Code, stretch: Stretch) -> None:
 
 
 def _write_count(code: Code, loop: Count) -> None:
-    with code.loop(loop.length) as done:
-        step = code.op(f"sub i64 {loop.length - 1}, {done}") if loop.is_reversed else done
-        code.store("i32", code.op(f"trunc i64 {step} to i32"), "%s", loop.counter.offset, 4)
-        write_steps(code, loop.steps, step)
+    if loop.ahead is None:
+        with code.loop(loop.length) as done:
+            _write_turn(code, loop, done)
+        return
+    lanes = loop.ahead.counter.lanes
+    with code.loop(loop.length, lanes) as first:
+        _write_ahead(code, loop, loop.ahead, first)
+        with code.loop(code.minimum(code.op(f"add i64 {first}, {lanes}"), loop.length), 1, first) as done:
+            lane = code.op(f"sub i64 {done}, {first}")
+            for row, _, rows, target in loop.ahead.handovers:
+                size = row.size * SIZES[row.type]
+                memory.copy(code, memory.address(code, target), code.at(code.at("%s", rows), lane, size), size)
+            _write_turn(code, loop, done)
+
+
+def _write_turn(code: Code, loop: Count, done: str) -> None:
+    step = code.op(f"sub i64 {loop.length - 1}, {done}") if loop.is_reversed else done
+    code.store("i32", code.op(f"trunc i64 {step} to i32"), "%s", loop.counter.offset, 4)
+    write_steps(code, loop.steps, step)
+
+
+def _write_ahead(code: Code, loop: Count, ahead: Ahead, first: str) -> None:
+    """Spare lanes at the loop's end repeat its last step."""
+    lanes = ahead.counter.lanes
+    v, last = vector("i32", lanes), literal(INDEX, loop.length - 1, lanes)
+    turns = code.op(f"add {indices(range(lanes))}, {code.splat('i32', lanes, code.op(f'trunc i64 {first} to i32'))}")
+    turns = code.intrinsic("smin", "i32", lanes, turns, last)
+    code.store(v, code.op(f"sub {v} {last}, {turns}") if loop.is_reversed else turns, "%s", ahead.counter.offset, 4)
+    write_steps(code, ahead.steps)
+    for (t, size), source, start, _ in ahead.handovers:
+        rows = tiles.Rows(code, t, size, [code.at("%s", start + lane * size * SIZES[t]) for lane in range(lanes)])
+        if isinstance(source, Place):
+            rows.write_table(memory.address(code, source))
+        else:
+            rows.write(source, None)
 
 
 def _is_any(code: Code, flag: Place) -> str:
@@ -97,6 +129,7 @@ class _StretchWriter:
         self.code, self.stretch, self.lanes = code, stretch, stretch.lanes
         self.types = {t: vector(scalar, self.lanes) for t, scalar in SCALARS.items()}
         self.values: dict[int, str] = {}
+        self.written = {store.place for stores in stretch.stores.values() for store in stores}
         self.base = functools.cache(functools.partial(memory.base_address, code))
 
     def write(self) -> None:
@@ -171,7 +204,8 @@ class _StretchWriter:
 
     def _load(self, t: str, place: Place) -> str:
         # Marked invariant, a value is loaded again when registers run out, not spilled.
-        value = self.code.op(f"load {vector(STORED[t], place.lanes)}, {self._address(t, place)}, !invariant.load !0")
+        mark = "" if place in self.written else ", !invariant.load !0"
+        value = self.code.op(f"load {vector(STORED[t], place.lanes)}, {self._address(t, place)}{mark}")
         return self._unpacked(t, place.lanes, value)
 
     def _unpacked(self, t: str, lanes: int, value: str) -> str:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from jrbd._compiler.graph.nodes import LEAVES, Function, Node, nodes_of
-from jrbd._compiler.graph.prune import reordered
+from jrbd._compiler.graph.prune import depth_first, reordered
 
 # About what is left of a thread's 255 registers after addresses and the assembler's own needs.
 _REGISTERS = 200
@@ -28,20 +28,8 @@ def scheduled(function: Function) -> Function:
     leaves = [i for i, node in enumerate(nodes) if node[0] in LEAVES]
     written = [i for i, node in enumerate(nodes) if node[0] not in LEAVES]
     roots = sorted({i for output in outputs for i in nodes_of(output)}.difference(leaves))
-    orders = (_eager(reads, leaves, order) for order in (written, _depth_first(reads, leaves, roots)))
+    orders = (_eager(reads, leaves, order) for order in (written, depth_first(reads, leaves, roots)))
     return reordered(nodes, outputs, leaves + min(orders, key=lambda order: _pressure(reads, order)))
-
-
-def _depth_first(reads: Reads, leaves: Iterable[int], roots: Sequence[int]) -> list[int]:
-    order, seen, stack = [], set(leaves), [(root, False) for root in reversed(roots)]
-    while stack:
-        i, is_ready = stack.pop()
-        if is_ready:
-            order.append(i)
-        elif i not in seen:
-            seen.add(i)
-            stack += [(i, True), *((j, False) for j in reversed(reads[i]))]
-    return order
 
 
 def _eager(reads: Reads, leaves: Iterable[int], order: Sequence[int]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jrbd._compiler.graph.nodes import (
@@ -26,6 +26,21 @@ def reordered(nodes: Sequence[Node], outputs: Iterable[Sequence[int]], order: It
         new[i] = handle_of(len(kept))
         kept.append((kind, type_, tuple(renamed(args, new)), param))
     return Function(kept, [renamed(output, new) for output in outputs])
+
+
+def depth_first(
+    reads: Sequence[Sequence[int]] | Mapping[int, Sequence[int]], leaves: Iterable[int], roots: Sequence[int]
+) -> list[int]:
+    """Each root in turn, after all that it reads and that is neither a leaf nor listed yet."""
+    order, seen, stack = [], set(leaves), [(root, False) for root in reversed(roots)]
+    while stack:
+        i, is_ready = stack.pop()
+        if is_ready:
+            order.append(i)
+        elif i not in seen:
+            seen.add(i)
+            stack += [(i, True), *((j, False) for j in reversed(reads[i]))]
+    return order
 
 
 def pruned(nodes: Sequence[Node], outputs: Sequence[Sequence[int]]) -> Function:

@@ -133,7 +133,9 @@ def _cond(c: Call, which: Handles, *xs: Handles, branches: Sequence[Any], branch
     for is_taken, ys in cheap:
         merged = [_merged(g, type_of(aval), is_taken, y, old) for aval, y, old in zip(c.outs, ys, merged)]
     for side in costly:
-        fallbacks = [None if x is None or aval.size > LARGE else scattered.base_of(x) for aval, x in zip(c.outs, merged)]
+        fallbacks = [
+            None if x is None or aval.size > LARGE else scattered.base_of(x) for aval, x in zip(c.outs, merged)
+        ]
         with _guarded(g, g.both(outer_guard, side.is_taken)):
             ys = _skipped(c, side, fallbacks)
         merged = [
