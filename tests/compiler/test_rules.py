@@ -12,6 +12,7 @@ from table_functions import TABLE_FUNCTIONS
 
 import jrbd
 from jrbd._compiler.cpu import engine, kernel, target
+from jrbd._compiler.cpu.buffers import Buffer
 from jrbd._compiler.scalarize import scalarize
 
 CASES = FUNCTIONS | TABLE_FUNCTIONS
@@ -124,6 +125,6 @@ def test_other_instruction_sets(cpu, features, dtype, monkeypatch):
 def test_compiles_for_aarch64(build):
     arm = target.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     jaxpr = jax.make_jaxpr(everything)(*(x[0] for x in arguments(1)))
-    buffers = ([kernel.Buffer(str(a.dtype), a.size, "each") for a in x] for x in (jaxpr.in_avals, jaxpr.out_avals))
+    buffers = ([Buffer(str(a.dtype), a.size, "each") for a in x] for x in (jaxpr.in_avals, jaxpr.out_avals))
     code = engine.object_code(build(scalarize(jaxpr), *buffers, arm).ir, arm)
     assert (code[:4], code[18]) == (b"\x7fELF", 183)  # The header's number for AArch64.

@@ -15,9 +15,10 @@ import numpy as np
 
 from jrbd._compiler.batch import common_batch
 from jrbd._compiler.cpu import engine, target
+from jrbd._compiler.cpu.buffers import Buffer, Mode
 from jrbd._compiler.cpu.cache import cached
 from jrbd._compiler.cpu.handler import api_version
-from jrbd._compiler.cpu.kernel import Buffer, Kernel, Mode, batch_kernel, single_kernel
+from jrbd._compiler.cpu.kernel import Kernel, batch_kernel, single_kernel
 from jrbd._compiler.graph.nodes import Function, Unsupported
 from jrbd._compiler.program import Program
 
