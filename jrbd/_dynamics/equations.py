@@ -87,3 +87,27 @@ def _backward(saved: Any, cotangent: V) -> tuple[Any, ...]:
 
 
 _accelerations.defvjp(_forward, _backward)
+
+
+@public
+def known_dynamics(robot: Robot, q: Q, v: V, tau: V, a: V, *, f_ext: Wrenches | None, passive: bool) -> V:
+    """`a`, which `forward_dynamics` has given for these arguments, with the derivatives of that function."""
+    return _known(without_passive(robot), q, v, tau + passive_torque(robot, q, v) if passive else tau, a, f_ext)
+
+
+@jax.custom_vjp
+def _known(robot: Robot, q: Q, v: V, tau: V, a: V, f_ext: Wrenches | None) -> V:
+    return a
+
+
+def _known_forward(robot: Robot, q: Q, v: V, tau: V, a: V, f_ext: Wrenches | None) -> tuple[V, Any]:
+    a = known_dynamics(robot, q, v, tau, a, f_ext=f_ext, passive=False)  # So that the rule has derivatives in turn.
+    return a, (robot, q, v, a, f_ext)
+
+
+def _known_backward(saved: Any, cotangent: V) -> tuple[Any, ...]:
+    *others, _f_ext = _backward(saved, cotangent)
+    return *others, None, _f_ext
+
+
+_known.defvjp(_known_forward, _known_backward)

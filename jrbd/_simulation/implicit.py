@@ -76,6 +76,8 @@ def _guarded_slope(robot: Robot, end: V, share: V) -> V:
 @eqx.filter_custom_jvp
 def _estimate(step: _Step) -> V:
     """The acceleration, nearly enough that one more iteration makes it exact. Without friction, any will do."""
+    if step.mechanism.known is not None:
+        return step.mechanism.known
     robot, eps = step.mechanism.robot, float(jnp.finfo(step.v.dtype).eps)
     has_friction = robot.friction != 0
 

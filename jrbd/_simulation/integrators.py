@@ -1,17 +1,29 @@
 """One step of a robot in time, at constant torque, and its Jacobians."""
 
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jrbd._boundary import public
 from jrbd._dynamics.rnea import Wrenches
+from jrbd._linalg.implicit import sparse_jvp
 from jrbd._model.configuration import Q, Scalar, V
 from jrbd._model.constraint import Constraints
 from jrbd._model.conversion import State
 from jrbd._model.robot import Robot
 from jrbd._simulation.implicit import Implicit
 from jrbd._simulation.mechanism import Mechanism
-from jrbd._simulation.methods import Linearized, Method, StepGradient, advance, advance_gradient
+from jrbd._simulation.methods import Linearized, Method, StepGradient, X, advance, advance_gradient
 from jrbd._simulation.stability import instability
+
+
+def joint_torques(robot: Robot, u: Float[Array, "nu"]) -> V:
+    """`u` at the actuated joints, and zero at the others."""
+    return jnp.dot(np.eye(robot.nv, dtype=u.dtype)[:, robot.actuated_indices], u)
 
 
 def _stepped(mechanism: Mechanism, dt: Scalar, method: Method) -> Mechanism | Implicit:
@@ -44,6 +56,45 @@ def integrator(
     """
     dynamics = _stepped(Mechanism(robot, tau, f_ext, passive, constraints), dt, method)
     return advance(robot, dynamics.acceleration, q, v, dt, method)
+
+
+@public
+def _step_and_acceleration(
+    robot: Robot,
+    x: X,
+    u: Float[Array, "nu"],
+    dt: Scalar,
+    f_ext: Wrenches | None,
+    constraints: Constraints | None,
+    known: V | None,
+    passive: bool,
+    method: Method,
+) -> tuple[X, V]:
+    q, v = jnp.split(x, [robot.nq])
+    mechanism = Mechanism(robot, joint_torques(robot, u), f_ext, passive, constraints, known)
+    a = _stepped(mechanism, dt, method).acceleration(q, v)
+    return jnp.concatenate(advance(robot, lambda *_: a, q, v, dt, method)), a
+
+
+_Arguments = tuple[Robot, X, Array, Scalar, Wrenches | None, Constraints | None]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def remembered_step(passive: bool, method: Method, arguments: _Arguments) -> X:
+    """`plant_step` by a method of one stage. Reverse mode keeps its acceleration, and solves nothing again."""
+    return _step_and_acceleration(*arguments, None, passive, method)[0]
+
+
+def _step_tangent(passive: bool, method: Method, primals: tuple[Any], tangents: tuple[Any]) -> tuple[X, X]:
+    x, a = _step_and_acceleration(*primals[0], None, passive, method)
+    known = jax.lax.stop_gradient(a)
+    change, _ = sparse_jvp(
+        lambda given: _step_and_acceleration(*given, known, passive, method), primals[0], tangents[0]
+    )
+    return x, change
+
+
+remembered_step.defjvp(_step_tangent, symbolic_zeros=True)
 
 
 def step_jacobian(mechanism: Mechanism, q: Q, v: V, dt: Scalar, method: Method, driven: np.ndarray) -> StepGradient:

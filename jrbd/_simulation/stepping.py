@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jrbd._arrays import as_array, batch_shape
@@ -17,9 +16,9 @@ from jrbd._model.configuration import Q, Scalar, V, difference, integrate
 from jrbd._model.constraint import Constraints
 from jrbd._model.robot import Robot
 from jrbd._simulation.horizon import is_one_kernel
-from jrbd._simulation.integrators import integrator, step_jacobian
+from jrbd._simulation.integrators import integrator, joint_torques, remembered_step, step_jacobian
 from jrbd._simulation.mechanism import Mechanism
-from jrbd._simulation.methods import Method, StepGradient, X, repeated, repeated_gradient, substep
+from jrbd._simulation.methods import SINGLE_STAGE, Method, StepGradient, X, repeated, repeated_gradient, substep
 from jrbd._simulation.plant.integrators import Stepped
 from jrbd._simulation.plant.plant import Plant
 from jrbd._simulation.plant.setup import PlantMethod
@@ -61,11 +60,6 @@ def state_difference(robot: Robot | Plant, x0: X, x1: X) -> Tangent:
     return jnp.concatenate([difference(robot, q0, q1), v1 - v0])
 
 
-def _torques(robot: Robot, u: U) -> V:
-    """`u` at the actuated joints, and zero at the others."""
-    return jnp.dot(np.eye(robot.nv, dtype=u.dtype)[:, robot.actuated_indices], u)
-
-
 @public(check=instability)
 def plant_step(
     robot: Robot | Plant,
@@ -90,7 +84,7 @@ def plant_step(
     if isinstance(robot, Plant):
         steps = stepper(robot, dt, f_ext, passive, method, substeps, constraints)
         return steps.step(steps.start(x), u).x
-    tau, dt = _torques(robot, u), substep(dt, substeps)
+    tau, dt = joint_torques(robot, u), substep(dt, substeps)
     options: Options = dict(f_ext=f_ext, passive=passive, method=_robot_method(method), constraints=constraints)
 
     def step(x: X) -> X:
@@ -140,7 +134,12 @@ def rollout(
     options: Options = dict(f_ext=f_ext, passive=passive, method=method, substeps=substeps, constraints=constraints)
 
     def step(x: X, signal: Array) -> tuple[X, X]:
-        x = plant_step(robot, x, input_at(x, signal), dt, **options)
+        u = input_at(x, signal)
+        # With substeps, reverse mode keeps only these steps' states, and goes through each one's substeps again.
+        if type(substeps) is int and substeps == 1 and _robot_method(method) in SINGLE_STAGE:
+            x = remembered_step(passive, _robot_method(method), (robot, x, u, dt, f_ext, constraints))
+        else:
+            x = plant_step(robot, x, u, dt, **options)
         return x, x
 
     if isinstance(robot, Plant):
@@ -173,7 +172,7 @@ def plant_step_gradient(
     if isinstance(robot, Plant):
         return stepper(robot, dt, f_ext, passive, method, substeps, constraints).gradient(x, u)
     method = _robot_method(method)
-    mechanism, dt = Mechanism(robot, _torques(robot, u), f_ext, passive, constraints), substep(dt, substeps)
+    mechanism, dt = Mechanism(robot, joint_torques(robot, u), f_ext, passive, constraints), substep(dt, substeps)
 
     def step(x: X) -> X:
         return plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method, constraints=constraints)
