@@ -172,6 +172,8 @@ class ContactRows(eqx.Module):
         return self._each(f, *(motion[second] - motion[first] for motion in motions))
 
     def _if_any(self, f: Callable[[], T]) -> T:
+        if self.is_differentiated and self.group.slots is None:  # Reverse mode would hand every inner value out of it.
+            return f()
         f = jax.jit(f)  # So that it is traced once.
         return jax.lax.cond(self.count > 0, f, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(f)))
 

@@ -31,6 +31,7 @@ class Solution(NamedTuple):
     a: V
     converged: Bool[Array, ""]
     memory: Memory
+    """A one, which tells it from the zeros of a cold start, and then that of the constraints."""
 
 
 class _Search(NamedTuple):
@@ -82,7 +83,7 @@ def minimise(
     last acceleration alone would put stiff rows on the wrong side, since their targets have moved.
     """
     constraints, (mass, force, guess, memory) = constraints.fixed(), jax.lax.stop_gradient((mass, force, guess, memory))
-    recalling, is_warm = constraints.recalling(memory), (memory != 0).any()
+    recalling, is_warm = constraints.recalling(memory[1:]), memory[0] != 0
     eps, lightness = float(np.finfo(force.dtype).eps), 1 / jnp.diag(mass)
     enough = max(tolerance, eps**1.25) * jnp.trace(mass)
 
@@ -110,4 +111,4 @@ def minimise(
     first = _Iterate(guess, unbalanced, unbalanced - recalling.torque(guess), jnp.array(True), jnp.int32(0))
     last = jax.lax.while_loop(lambda state: state.goes_on & (state.steps < _MOST_ITERATIONS), iterate, first)
     converged = ~last.goes_on & jnp.isfinite(last.a).all() & ~constraints.overflows
-    return Solution(last.a, converged, constraints.memory(last.a))
+    return Solution(last.a, converged, jnp.pad(constraints.memory(last.a), (1, 0), constant_values=1))

@@ -148,7 +148,7 @@ def _unbalanced(now: Instant, a: V) -> V:
 def cold_guess(plant: Plant, dtype: np.dtype) -> Guess:
     setup, nv = plant._setup, plant.robot.nv
     rows = nv + len(setup.rubbing) + len(setup.limits) + sum(equality.rows for equality in setup.equalities)
-    return jnp.zeros(nv + rows + sum(map(memory_size, setup.contacts.groups)), dtype)
+    return jnp.zeros(nv + 1 + rows + sum(map(memory_size, setup.contacts.groups)), dtype)
 
 
 def solved(now: Instant, guess: Guess) -> Solution:
