@@ -45,7 +45,7 @@ from jrbd._compiler.graph.nodes import (
 from jrbd._compiler.graph.uniform import uniform_nodes
 
 # In bytes. The processor keeps up with shorter rows by itself, and longer ones push the scratch out of its cache.
-_PREFETCHED_ROWS = range(256, 2048)
+_PREFETCHED_ROWS = range(256, tiles.LONG_ROW)
 _GUESSED_REPEATS = 10
 
 

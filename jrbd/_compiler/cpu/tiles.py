@@ -6,6 +6,8 @@ from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, indices, suffix, vector
 from jrbd._compiler.graph.nodes import FLOATS, SIZES
 
 _CACHE_LINE = 64
+# In bytes. The processor does not foresee the writes to so many long rows at once.
+LONG_ROW, _LEAD = 2048, 512
 
 
 def _transposed(code: Code, v: str, vectors: Sequence[str]) -> list[str]:
@@ -65,7 +67,10 @@ class Rows:
 
     def _store_rows(self, values: Sequence[str], column: str) -> None:
         for start, value in zip(self.starts, values):
-            self._store(value, self.code.at(start, column, SIZES[self.t]))
+            address = self.code.at(start, column, SIZES[self.t])
+            if self.size * SIZES[self.t] >= LONG_ROW:
+                _prefetch_line(self.code, self.code.at(address, _LEAD), is_written=True)
+            self._store(value, address)
 
     def _store_block(self, slots: list[str], column: str) -> None:
         self._store_rows(_transposed(self.code, self.v, slots + ["poison"] * (self.lanes - self.width)), column)
@@ -89,13 +94,17 @@ class Rows:
                 self._store_block(block, column)
 
 
+def _prefetch_line(code: Code, address: str, is_written: bool) -> None:
+    options = [("i32", x) for x in (int(is_written), 3, 1)]  # As data, into every cache.
+    code.call("void", "llvm.prefetch.p0", ("ptr", address), *options)
+
+
 def prefetch(code: Code, rows: str, begin: int, end: int, is_written: bool) -> None:
     """Asks for the cache lines that start between these offsets. An address past a buffer's end does no harm."""
     begin = -(-begin // _CACHE_LINE) * _CACHE_LINE
     if begin < end:
         with code.loop(end, _CACHE_LINE, begin) as offset:
-            options = [("i32", x) for x in (int(is_written), 3, 1)]  # As data, into every cache.
-            code.call("void", "llvm.prefetch.p0", ("ptr", code.at(rows, offset)), *options)
+            _prefetch_line(code, code.at(rows, offset), is_written)
 
 
 def accumulate(code: Code, t: str, lanes: int, size: int, source: Callable[[str], str], sums: int, valid: str) -> None:
