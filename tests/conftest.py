@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -5,6 +6,8 @@ import pytest
 
 jax.config.update("jax_enable_x64", True)
 os.environ["JRBD_CACHE_DIR"] = "off"
+# Compiling makes millions of small objects, and each full collection visits all that earlier tests have left.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(params=["fixed", "floating", "mujoco", "mimic"])

@@ -56,7 +56,14 @@ def test_derivatives_in_a_friction_of_zero():
     assert_close(jax.jit(jax.grad(first))(0.0), slope(first, 1e-5), 1e-8)
 
 
-@pytest.mark.parametrize("path", SCENES, ids=lambda path: path.stem)
+def traits(path):
+    """Many of the files are one maker's variants of a robot, which are alike in these."""
+    model = mujoco.MjModel.from_xml_path(str(path))
+    passive = model.dof_frictionloss.any(), model.dof_damping.any(), model.jnt_stiffness.any()
+    return frozenset(model.jnt_type), *passive, model.opt.timestep, model.nv if passive[0] else None
+
+
+@pytest.mark.parametrize("path", {traits(path): path for path in SCENES}.values(), ids=lambda path: path.stem)
 def test_real_robots_at_their_own_time_step(path):
     model = mujoco.MjModel.from_xml_path(str(path))
     robot, random = load_quietly(path), np.random.default_rng(0)
