@@ -23,7 +23,7 @@ class StabilityWarning(ModelWarning):
 
 
 class DataWarning(UserWarning):
-    """Some samples of a log cannot be used, and are left out."""
+    """Some samples of a log are left out, or the log gives reason to doubt the fit."""
 
 
 class FallbackWarning(UserWarning):

@@ -6,6 +6,17 @@ from pathlib import Path
 
 import pytest
 
+HOPPER = """
+<mujoco>
+  <worldbody><geom type="plane" size="1 1 1"/>
+    <body pos="0 0 0.3"><freejoint/><inertial pos="0 0 0" mass="2" diaginertia=".1 .1 .1"/>
+      <body pos="0 0 -0.2"><joint name="leg" type="slide" damping="20"/><geom size="0.1"/></body>
+    </body>
+  </worldbody>
+  <actuator><position joint="leg" kp="500" ctrlrange="-0.1 0.1"/></actuator>
+  <keyframe><key/></keyframe>
+</mujoco>"""
+
 
 def benchmarks(*arguments):
     command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
@@ -30,6 +41,13 @@ def test_pinocchio_agrees_on_kinematics_derivatives_and_a_control_loop():
     result = benchmarks("kinematics", "derivatives", "rollouts", "control_loop", "--robot", "cartpole")
     assert result.returncode == 0, result.stderr
     assert [line.count("×") for line in result.stdout.splitlines() if line.startswith("| cartpole")] == [1] * 12
+
+
+def test_mujoco_agrees_on_contact(tmp_path):
+    (scene := tmp_path / "hopper.xml").write_text(HOPPER)
+    result = benchmarks("contact", "--robot", scene)
+    assert result.returncode == 0, result.stderr
+    assert [line.count("×") for line in result.stdout.splitlines() if line.startswith("| hopper")] == [3] * 3
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,21 @@ def test_rollout_is_differentiable(method):
     assert_differentiable(lambda *args: jrbd.rollout(*args, method=method), *args, forward=method != "rk4")
 
 
+@pytest.mark.parametrize("second", [jax.jacfwd, jax.jacrev])
+def test_a_rollout_has_the_second_derivatives_of_its_steps(second):
+    """Its gradient uses the accelerations that it kept, which must still depend on the inputs."""
+    robot, x0 = jrbd.robots.cartpole().replace(damping=[0.3, 0.1]), np.array([0, 0.7, 0.5, -1])
+    us = np.array([[3.0], [-2.0], [1.0]])
+
+    def rolled(us):
+        return jrbd.rollout(robot, x0, us, 0.05)[-1, 3] ** 2
+
+    def stepped(us):
+        return jax.lax.scan(lambda x, u: (jrbd.plant_step(robot, x, u, 0.05), None), x0, us)[0][3] ** 2
+
+    assert_close(second(jax.grad(rolled))(us), jax.hessian(stepped)(us), 1e-10)
+
+
 def test_float32_keeps_its_quaternion_unit():
     robot = named_tree("floating").robot.replace(gravity=0.0, friction=0.0, damping=1e-3, stiffness=0.01)
     with jax.enable_x64(False):

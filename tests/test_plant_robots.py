@@ -103,6 +103,7 @@ def test_a_ground_that_nothing_meets_or_that_doubles_a_floor_is_named(arm):
         (lambda arm: arm.replace(limit_softness=[[0.02, 0, 0.9, 0.95, 0.001, 0.5]]), "both positive"),
         (lambda arm: jrbd.Plant(arm.robot, obstacles=[1]), "expected an Obstacles"),
         (lambda arm: jrbd.Plant(arm.robot, max_contacts=0), "at least 1"),
+        (lambda arm: jrbd.load_plant("<mujoco/>", servo=(1, 1)), "actuators from the file"),
         (lambda arm: arm.replace(robot=jrbd.robots.cartpole()), "more than its leaves"),
         (lambda arm: arm.replace(ground=None), "more than its leaves"),
         (lambda arm: arm.replace(shape_friction=-1), "negative"),

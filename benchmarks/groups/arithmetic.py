@@ -1,7 +1,5 @@
 """Each kernel's operation count, and its share of the core's peak arithmetic rate."""
 
-import math
-
 import jax
 import numpy as np
 
@@ -11,7 +9,7 @@ from benchmarks.harness.libraries import batched
 from benchmarks.harness.tables import Table, figure
 from benchmarks.harness.timing import Call, best_times
 from jrbd._compiler.graph.contract import contracted
-from jrbd._compiler.graph.nodes import nodes_of
+from jrbd._compiler.graph.nodes import ZERO, nodes_of
 from jrbd._compiler.scalarize import scalarize
 
 # The function, how many of `q`, `v` and `tau` it takes, and the batch.
@@ -29,6 +27,12 @@ KERNELS = {
 SIDE = 512
 
 
+def _products(factors, m, k, n):
+    """Those of a matrix product that have no constant zero as a factor."""
+    left, right = np.split(np.array(factors) != ZERO, [m * k])
+    return int(left.reshape(m, k).sum(0) @ right.reshape(k, n).sum(1))
+
+
 def operations(function, shared=0):
     """Those of a scalar graph, less what depends on its first `shared` operands alone."""
     total, varies = 0, []
@@ -39,7 +43,7 @@ def operations(function, shared=0):
         if kind == "loop":
             total += (param.length or 1) * operations(param.body)
         else:
-            total += math.prod(param) if kind == "matmul" else 1
+            total += _products(args, *param) if kind == "matmul" else 1
     return total
 
 

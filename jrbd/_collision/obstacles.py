@@ -24,7 +24,8 @@ class Obstacles(eqx.Module):
     They may carry batch axes, which broadcast. A NaN among them makes the distances to all obstacles NaN.
 
     Args:
-        shape: `"sphere"`, `"capsule"`, `"box"`, `"cylinder"`, `"ellipsoid"` or `"plane"`.
+        shape: `"sphere"`, `"capsule"`, `"box"`, `"cylinder"`, `"plane"` or `"ellipsoid"`. The last has no distance
+            to a robot's shapes, so `distances` refuses it.
         sizes: One row for each obstacle, as a `Visual`'s `size`. A plane is the half-space below its z axis, whatever
             its size.
         positions: Of their centres, in the world.

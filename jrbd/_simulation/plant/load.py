@@ -50,6 +50,8 @@ def load_plant(
         ground, obstacles: As in `Plant`. They are added to what the file has.
         load_options: Those of `load`.
     """
+    if "servo" in load_options:
+        raise Error("`load_plant` takes its actuators from the file. For servos, use `Plant(load(...), servo=...)`.")
     choices = Choices(checked_ground(ground), checked_obstacles(obstacles), self_collision, shapes, max_contacts)
     reading = read(source, **load_options)
     findings = reading.description.findings
