@@ -105,6 +105,15 @@ def test_float32_is_kept_and_accurate(case):
     assert_close(result, a, 2e-4)
 
 
+def test_float32_keeps_the_small_inertia_of_a_rod_that_hangs_along_an_axis():
+    robot = jrbd.load("""<mujoco><worldbody><body><joint axis="0 0 1"/><geom size=".001"/>
+      <body><joint axis="0 1 0"/><geom type="capsule" size=".001" fromto="0 0 0 1 0 0"/></body>
+    </body></worldbody></mujoco>""")
+    q, v, tau = np.float32([0.3, 1.571]), np.zeros(2, np.float32), np.float32([1e-6, 0])
+    expected = jrbd.forward_dynamics(robot, *(x.astype(np.float64) for x in (q, v, tau)))
+    assert_close(jrbd.forward_dynamics(robot, q, v, tau), expected, 1e-5)
+
+
 def test_one_robot_serves_both_precision_modes():
     case = seeded_tree(0, 2)
     state = case.state()

@@ -111,3 +111,13 @@ def test_the_gradient_of_a_force_in_the_terrain():
     expected = float(lift(heights + 1e-7 * direction) - lift(heights - 1e-7 * direction)) / 2e-7
     assert abs(expected) > 100
     assert (jax.grad(lift)(heights) * direction).sum() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_ground_that_is_out_of_reach_leaves_no_nan():
+    text = """<mujoco><option cone="elliptic"/><worldbody>
+      <body><joint type="slide" axis="0 0 1"/><joint axis="0 1 0"/><geom size=".1" pos=".1 0 0"/></body>
+    </worldbody></mujoco>"""
+    x, u = np.float32([0, 0.1, 0.2, 1]), np.zeros(0, np.float32)
+    near, far = (jrbd.plant_step_gradient(jrbd.load_plant(text, ground=z), x, u, 0.002).A for z in (-1.0, -1e30))
+    np.testing.assert_array_equal(far, near)
+    assert np.isfinite(far).all()

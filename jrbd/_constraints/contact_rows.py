@@ -303,17 +303,19 @@ def _contact(group: ContactGroup, law: ContactLaw, scenery: Scenery, meeting: _M
     own_reference = jnp.stack([pair.friction_time, pair.friction_ratio])
     rubbing = jnp.where(law.is_elliptic & (own_reference != 0).any(), softness.at[:2].set(own_reference), softness)
 
-    def point(distance: Scalar, position: Array, frame: Array) -> tuple[Array, Cone | Pyramid]:
+    def point(distance: Scalar, position: Array, frame: Array) -> tuple[Array, Array, Array, Cone | Pyramid]:
         touches = distance < pair.margin
+        position = jnp.where(touches, position, 0)  # Far enough away, it would overflow, and a weight of zero give NaN.
         violation = jnp.where(touches, distance - pair.margin, 0)
         stiffness, damping, weight = response(softness, pair.power, violation, meeting.mobility, meeting.shortest)
         sideways = response(rubbing, pair.power, violation, meeting.mobility, meeting.shortest).damping
         speeds = _rows(position, frame, group.condim) @ meeting.velocity
         target = jnp.append(-damping * speeds[0] - stiffness * violation, -sideways * speeds[1:])
-        return target, _penalty(law, jnp.where(touches, weight, 0), meeting.friction, pair.condim, group.condim)
+        penalty = _penalty(law, jnp.where(touches, weight, 0), meeting.friction, pair.condim, group.condim)
+        return position, frame, target, penalty
 
     parts = jnp.stack([pair.first, pair.second])
-    return Contact(parts, meeting.segments, manifold.positions, manifold.frames, *jax.vmap(point)(*manifold))
+    return Contact(parts, meeting.segments, *jax.vmap(point)(*manifold))
 
 
 def contact_rows(

@@ -51,8 +51,9 @@ def _line_search(derivatives: Callable[[Scalar], Derivatives], decrement: Scalar
     def refine(search: _Search) -> _Search:
         t, (slope, curvature) = search.t, derivatives(search.t)
         low, high = jnp.where(slope < 0, t, search.low), jnp.where(slope < 0, search.high, t)
-        goes_on = abs(slope) > _SEARCH_TOLERANCE * decrement
         guess = t - slope / curvature
+        # The last guess is not checked, so it must be near. Beyond a stiff row's kink a gentle slope may be far off.
+        goes_on = (abs(slope) > _SEARCH_TOLERANCE * decrement) | (abs(guess - t) > t / 2)
         # Where friction turns around, the slope is a steep S, across which Newton's method would jump to and fro.
         is_closing_in = (high == _FARTHEST) | (abs(guess - t) < _SHRINKING * search.move)
         is_progress = (guess > low) & (guess < high) & is_closing_in

@@ -31,14 +31,16 @@ def turning_axis(R: np.ndarray) -> int | None:
 
 @jax.jit(static_argnums=0)
 def _turned_about(axis: int, R: Matrix, tensor: Matrix) -> Matrix:
-    """`R tensor Rᵀ`. In the plane of the turn, `cos² = 1 - sin²` leaves four products of sixteen."""
+    """`R tensor Rᵀ`. In the plane of the turn, squares of the sine and cosine leave seven products of sixteen."""
     i, j = (axis + 1) % 3, (axis + 2) % 3
-    square, product = R[j, i] * R[j, i], R[j, i] * R[i, i]
+    cos, sin = R[i, i], R[j, i]
     gap, shear = tensor[i, i] - tensor[j, j], tensor[i, j] + tensor[j, i]
-    x, y = np.eye(3, dtype=tensor.dtype)[[i, j]]
-    along, across = np.outer(y, y) - np.outer(x, x), np.outer(x, y) + np.outer(y, x)
-    in_plane = tensor + (square * gap + product * shear) * along + (product * gap - square * shear) * across
-    return jnp.where(np.outer(x + y, x + y) > 0, in_plane, R @ tensor @ R.T)
+    lean, twist = sin * cos * shear, sin * cos * gap - sin * sin * shear
+    # `cos² = 1 - sin²` would save more, but would round away a slender link's inertia about its length.
+    first = cos * cos * tensor[i, i] + (sin * sin * tensor[j, j] - lean)
+    second = cos * cos * tensor[j, j] + (sin * sin * tensor[i, i] + lean)
+    in_plane = jnp.array([[first, tensor[i, j] + twist], [tensor[j, i] + twist, second]])
+    return (R @ tensor @ R.T).at[np.ix_([i, j], [i, j])].set(in_plane)
 
 
 class Transform(NamedTuple):

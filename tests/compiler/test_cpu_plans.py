@@ -123,3 +123,8 @@ def test_a_rearranged_result_is_written_from_where_it_lies():
     x, A, i = arguments(11)
     shared = jax.vmap(jrbd.fuse(f), (0, None, None))(x, A[0], i[0])
     assert_same_leaves(shared, jax.vmap(f, (0, None, None))(x, A[0], i[0]), 1e-12)
+
+
+def test_an_irregular_long_array_stays_a_loop():
+    jaxpr = jax.make_jaxpr(lambda table: jnp.sin(table.T.ravel()))(np.zeros((64, 64)))
+    assert len(scalarize(jaxpr).nodes) < 100

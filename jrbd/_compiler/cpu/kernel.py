@@ -27,7 +27,7 @@ from jrbd._compiler.cpu.plan import (
     Stretch,
     lanes_for,
 )
-from jrbd._compiler.cpu.rearranged import origins_of
+from jrbd._compiler.cpu.rearranged import origins_of, shared_entries
 from jrbd._compiler.cpu.steps import CONTEXT, write_steps
 from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import (
@@ -135,6 +135,8 @@ def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffe
     # A result that only joins or rearranges tables is written straight from those.
     returned = [i for i in only_returned(nodes, results) if not uniform[i]]
     origins = {i: found for i in returned if (found := origins_of(nodes, handle_of(i)))}
+    # Each lane would get a copy of a shared table, however little of it the result takes.
+    origins = {i: found for i, found in origins.items() if shared_entries(nodes, uniform, found) <= found.handles.size}
     unread.update([i for i in returned if nodes[i][0] == "join"], origins, *(nodes_of(nodes[i][2]) for i in origins))
     once = Block(scratch, nodes, [i for i in range(len(nodes)) if uniform[i]], homes, uniform, 1).finish(read)
     order = [i for i in range(len(nodes)) if not uniform[i] and i not in unread]

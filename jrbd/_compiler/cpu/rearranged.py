@@ -57,6 +57,12 @@ def origins_of(nodes: Sequence[Node], table: int) -> Origins | None:
     return Origins(*(np.stack(column, 1).ravel() for column in columns))
 
 
+def shared_entries(nodes: Sequence[Node], uniform: Sequence[bool], origins: Origins) -> int:
+    """The size of all the tables among the origins that are the same in every lane."""
+    types = (nodes[i][1] for i in map(node_of, np.unique(origins.handles).tolist()) if uniform[i])
+    return sum(t.size for t in types if isinstance(t, Table))
+
+
 class _Steps:
     """Runs all of a loop's steps at once. An index is an array, and a float is its `Origins`."""
 

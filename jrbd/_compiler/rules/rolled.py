@@ -37,7 +37,8 @@ def elementwise(graph: Graph, f: Callable[..., Handles], t: str, *xs: Typed) -> 
     arrays = np.broadcast_arrays(*arrays)
     shape = arrays[0].shape
     if len(shape) == 1:  # With one element a step, the loop would cost more than the work.
-        width = next(n for n in range(_WIDEST_ROW, 0, -1) if shape[0] % n == 0)
+        widest = min(_WIDEST_ROW, shape[0] // (tables.SMALL + 1))  # A small column is copied entry by entry.
+        width = next(n for n in range(widest, 0, -1) if shape[0] % n == 0)
         arrays = [array.reshape(-1, width) for array in arrays]
     axis, body = _axis_of(arrays[0].shape), Body(graph)
     rows = [body.loaded_row(x.type, np.moveaxis(array, axis, 0)) for x, array in zip(xs, arrays)]
