@@ -144,6 +144,21 @@ def test_second_derivatives_and_those_of_the_gains():
     assert_close(both(0.8)[1], slope(lambda h: both(0.8 + h)[0]), 1e-6)
 
 
+def test_a_second_derivative_sees_the_solves_in_a_scan():
+    """Reverse mode of a `scan` drops a plain `custom_jvp`."""
+
+    def loss(goal, scale):
+        def cycle(position, _):
+            position = reached(3.0, goal + position, tolerance=0.0).xs[-1, 0]
+            return position, jnp.sin(scale * position)
+
+        return jax.lax.scan(cycle, 0.0, length=2)[1].sum()
+
+    both = jax.jit(lambda goal: jax.jvp(lambda goal: jax.grad(loss, 1)(goal, 0.7), (goal,), (1.0,)))
+    assert_close(both(0.2)[1], slope(lambda h: both(0.2 + h)[0]), 1e-6)
+    assert abs(both(0.2)[1]) > 0.1
+
+
 def test_a_failure_leaves_the_other_problems_and_their_gradient_alone():
     def loss(weight, goals):
         plans = jax.vmap(reached, (None, 0))(weight, goals)

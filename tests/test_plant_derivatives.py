@@ -92,6 +92,18 @@ def test_second_derivatives_in_either_order():
     assert_close(jrbd.plant_step_hessian(plant, x, np.zeros(0), 0.005)[3], expected, 1e-5)
 
 
+@pytest.mark.parametrize("method", ["semi_implicit_euler", "rk4"])
+def test_second_derivatives_through_the_loops_over_steps_and_stages(method):
+    text = """<mujoco><option tolerance="1e-15"/><worldbody><geom type="plane" size="1 1 1"/>
+    <body><joint type="slide" axis="0 0 1"/><geom size=".1"/></body></worldbody></mujoco>"""
+    plant, x = jrbd.load_plant(text), np.array([0.0997, -0.1])
+
+    def f(x):
+        return jrbd.rollout(plant, x, np.zeros((3, 0)), 0.002, method=method)[-1, 1] ** 2
+
+    assert_close(jax.hessian(f)(x), differences(jax.vmap(jax.grad(f)), x, 1e-8), 1e-6)
+
+
 def test_the_gradient_of_a_force_in_the_terrain():
     builder = jrbd.Builder()
     builder.add_link("world")

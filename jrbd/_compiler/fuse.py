@@ -25,7 +25,10 @@ _SMALL_FUNCTION = 4000
 
 
 def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: str, is_users: bool = False) -> R:
-    """`fn(*args)` as one kernel, traced now. Every leaf of `args` is an array."""
+    """`fn(*args)` as one kernel, traced now. Every leaf of `args` is an array.
+
+    Besides the `BACKENDS` there is `"inline"`, which is part of any kernel around it and makes none of its own.
+    """
     leaves, structure = jax.tree.flatten(args)
     specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in map(jax.typeof, leaves)]
     # Without the first, a GPU multiplies float32 matrices at 10 bits. One problem is never spread over devices.
@@ -39,6 +42,19 @@ def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: 
     program.is_users = is_users
     outputs = primitive.call(program, operands) if jaxpr.out_avals else []
     return jax.tree.structure(result).unflatten(outputs)
+
+
+def call_with_tangent(fn: Callable[..., R], rule: Callable[..., Any], *args: Any, symbolic_zeros: bool = True) -> R:
+    """`fn(*args)` with `rule` as its `jax.custom_jvp`, where the derivative of `fn` itself would be wrong.
+
+    Reverse mode of a `scan` puts `fn` in the place of a `custom_jvp`, so a second derivative would miss the rule.
+    What it finds here is a fused call, which JAX cannot open, and which holds the rule again.
+    """
+    inner = jax.custom_jvp(fn)
+    outer = jax.custom_jvp(lambda *args: call_fused("a derivative rule", inner, args, "inline"))
+    for function in (inner, outer):
+        function.defjvp(rule, symbolic_zeros=symbolic_zeros)
+    return outer(*args)
 
 
 def suits_a_kernel(fn: Callable[..., Any], *args: Any) -> bool:

@@ -113,7 +113,7 @@ def _lower_on_xla(site: unstable.Site, **params: Any) -> Any:
 
 
 def _lower_kernel(run: Callable[..., list[Any]], site: unstable.Site, *, program: Program, **params: Any) -> Any:
-    if program.backend != "xla":
+    if program.backend == "auto":
         try:
             with program.mode():
                 if sharding.is_divisible(site, params["rank"]):
@@ -136,7 +136,7 @@ def _lower_on_cpu(site: unstable.Site, **params: Any) -> Any:
 
 
 def _lower_on_gpu(site: unstable.Site, *, program: Program, **params: Any) -> Any:
-    if program.backend != "xla":
+    if program.backend == "auto":
         obstacle = mosaic.obstacle()
         try:
             if obstacle is None:

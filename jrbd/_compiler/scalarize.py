@@ -30,7 +30,6 @@ _TAKES_SCATTERED = {*control.CALLS, *indexing.SCATTERS}
 # Where these keep an array's size, they keep its elements in their order.
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum", "copy"}
 _OF_ONE_PRECISION = {*arithmetic.ELEMENTWISE, *indexing.RULES, "concatenate", "stack", "pad"} - {"convert_element_type"}
-_SEEN_ONCE = object()
 _templates: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
@@ -72,11 +71,12 @@ def _check(aval: Any, what: str) -> None:
 
 
 def _template(jaxpr: unstable.Jaxpr) -> Function | None:
-    """The graph of a jaxpr that has been met before, if it is straight-line code whatever its operands."""
+    """The graph of a jaxpr, if it is straight-line code whatever its operands.
+
+    It serves from the first meeting on. Otherwise the order of the nodes, and so the last bits of the results, would
+    depend on what had been compiled before.
+    """
     if jaxpr not in _templates:
-        _templates[jaxpr] = _SEEN_ONCE
-        return None
-    if _templates[jaxpr] is _SEEN_ONCE:
         try:
             function = _function(Template(), jaxpr)
             has_tables = any(isinstance(t, Table) or kind == "loop" for kind, t, _, _ in function.nodes)
@@ -87,7 +87,7 @@ def _template(jaxpr: unstable.Jaxpr) -> Function | None:
 
 
 def _run(graph: Graph, jaxpr: unstable.Jaxpr, operands: Sequence[Value]) -> list[Value]:
-    """A nested jaxpr. One that recurs is translated once: inlining its graph is several times quicker."""
+    """A nested jaxpr. It is translated once: inlining its graph is several times quicker."""
     arrays = [x for x in operands if not isinstance(x, Scattered) and x.size <= LARGE]
     template = _template(jaxpr) if len(arrays) == len(operands) else None
     if template is None:

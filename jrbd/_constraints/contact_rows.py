@@ -172,6 +172,7 @@ class ContactRows(eqx.Module):
         return self._each(f, *(motion[second] - motion[first] for motion in motions))
 
     def _if_any(self, f: Callable[[], T]) -> T:
+        """`f()`, which is zero if nothing touches, and may then be skipped."""
         if self.is_differentiated and self.group.slots is None:  # Reverse mode would hand every inner value out of it.
             return f()
         f = jax.jit(f)  # So that it is traced once.

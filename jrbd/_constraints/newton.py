@@ -93,7 +93,7 @@ def minimise(
         return (lightness * torque) @ torque
 
     def iterate(last: _Iterate) -> _Iterate:
-        recalls = is_warm & (last.steps == 0)  # That step is no descent direction, so it is taken whole.
+        recalls = is_warm & (last.steps == 0)  # That step need not descend, so it is taken whole.
         step = -recalling.newton_solve(mass, last.a, last.gradient, recalls)
         decrement, pushed = -last.gradient @ step, mass @ step
         noise = (_ROUNDING * eps) ** 2 * (size(force) + size(last.unbalanced))

@@ -14,7 +14,7 @@ from jrbd._kinematics.junctions import Junction, inwards, joint_rates, junctions
 from jrbd._model.configuration import Q, V, joined
 from jrbd._model.robot import Robot
 from jrbd.spatial._algebra import Force, Inertia, Motion, Parameters, spatial_inertia, symmetric
-from jrbd.spatial._transform import Axes
+from jrbd.spatial._transform import TurningAxes
 
 Rule = tuple[Array, Force]
 """A dof's acceleration is the first entry less the second's product with the acceleration before the dof."""
@@ -23,7 +23,7 @@ Rule = tuple[Array, Force]
 @jax.jit(static_argnums=1)
 def _articulate(
     children: tuple[Inertia, Force],
-    axes: Axes | None,
+    axes: TurningAxes | None,
     junction: Junction,
     tau: Array,
     armature: Array,

@@ -13,6 +13,7 @@ from jrbd._arrays import as_array, check_count, check_sign, is_traced
 from jrbd._boundary import public
 from jrbd._collision import distances
 from jrbd._collision.obstacles import AnyObstacles
+from jrbd._compiler.fuse import call_with_tangent
 from jrbd._errors import Error
 from jrbd._ik.avoidance import Shortfalls, margin, shortfalls
 from jrbd._ik.search import Errors, PerCoordinate, is_solved, linearized, on_limits, search, weighted
@@ -163,12 +164,11 @@ def _outcome(robot: Robot, targets: Targets, q: Q, settings: Float[Array, "4"]) 
     return errors, is_solved(errors, targets, *settings[2:])
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solution(options: tuple[Any, ...], *problem: Any) -> Q:
-    return search(*problem, *options)
+    rule = functools.partial(_solution_tangent, options)
+    return call_with_tangent(lambda *problem: search(*problem, *options), rule, *problem, symbolic_zeros=False)
 
 
-@_solution.defjvp
 def _solution_tangent(options: tuple[Any, ...], problem: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Q, Q]:
     """The search runs once, in a kernel of its own, so the derivative is always that of the solution returned."""
     (robot, targets, _, lower, upper, _, settings, obstacles, clearance), q = problem, _solution(options, *problem)

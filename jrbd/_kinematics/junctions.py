@@ -14,7 +14,7 @@ from jrbd._model.robot import Geometry, Robot
 from jrbd._model.tree import WORLD, Tree
 from jrbd.spatial._algebra import Motion
 from jrbd.spatial._rotations import Matrix, Vector, is_near_rotation, unit
-from jrbd.spatial._transform import Axes, Transform, turning_axis
+from jrbd.spatial._transform import Transform, TurningAxes, turning_axis
 
 T = TypeVar("T")
 
@@ -83,14 +83,14 @@ def junctions_at(robot: Robot, q: Q) -> list[Junction]:
     return junctions
 
 
-def turning_axes(robot: Robot) -> list[Axes | None]:
+def turning_axes(robot: Robot) -> list[TurningAxes | None]:
     """Those of each junction's transform, at any configuration. None is known where the geometry is leaves."""
     if robot._geometry is not None:
         return [None] * len(robot._tree.segments)
     geometry, axes = geometry_of(robot, np.float64), []
     for segment in robot._tree.segments:
         placement = geometry.joint_rotations[segment.joint] if segment.is_first else np.eye(3)
-        generic = np.linspace(0.3, 0.7, segment.type.nq)
+        generic = np.linspace(0.3, 0.7, segment.type.nq)  # No entry of a rotation vanishes here by chance.
         motion = segment.type.transform(generic, geometry.joint_axes[segment.joint])  # pyright: ignore[reportArgumentType]
         axes.append(tuple(turning_axis(np.asarray(R)) for R in (placement, *motion.rotations)))
     return axes

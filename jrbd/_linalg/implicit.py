@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
+from jrbd._compiler.fuse import call_with_tangent
+
 Parameters = TypeVar("Parameters")
 Jacobian = TypeVar("Jacobian")
 Root = TypeVar("Root")
@@ -37,14 +39,12 @@ def as_root(
         solve: Divides a residual by that Jacobian.
     """
 
-    @jax.custom_jvp
     def attached(parameters: Parameters, root: Root) -> Root:
-        return root
+        return call_with_tangent(lambda _, root: root, rule, parameters, root)
 
     def rule(primals: tuple[Parameters, Root], tangents: tuple[Any, Any]) -> tuple[Root, Root]:
         root = attached(*primals)  # So that this rule can be differentiated in turn.
         change, jacobian = sparse_jvp(lambda parameters: equation(parameters, root), primals[0], tangents[0])
         return root, jax.tree.map(jnp.negative, solve(jacobian, change))
 
-    attached.defjvp(rule, symbolic_zeros=True)
     return attached(parameters, jax.lax.stop_gradient(root))

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jrbd._arrays import usual_promotion
-from jrbd._compiler.fuse import call_fused
+from jrbd._compiler.fuse import call_fused, call_with_tangent
 from jrbd._compiler.sharding import aligned
 from jrbd._linalg.implicit import as_root, sparse_jvp
 from jrbd._model.configuration import Scalar
@@ -190,9 +190,8 @@ def _following(problem: Problem, anchor: _Anchor) -> _Parts:
     return _Parts(xs, us, _kernel(problem, _gains, anchor, xs, us), _least_cost(problem, anchor, unknowns))
 
 
-@jax.custom_jvp
 def _attached(problem: Problem, parts: _Parts, multipliers: Multipliers) -> _Parts:
-    return parts
+    return call_with_tangent(lambda _, parts, __: parts, _tangent, problem, parts, multipliers)
 
 
 @usual_promotion()
@@ -201,9 +200,6 @@ def _tangent(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[_Part
     anchor = _kernel(problem, _anchor, parts.xs, parts.us, parts.cost, multipliers)
     changes, _ = sparse_jvp(lambda problem: (_following(problem, anchor), None), primals[0], tangents[0])
     return _attached(*primals), changes
-
-
-_attached.defjvp(_tangent, symbolic_zeros=True)
 
 
 def with_derivatives(problem: Problem, plan: OptimalPlan, multipliers: Multipliers) -> OptimalPlan:

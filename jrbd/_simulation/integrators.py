@@ -21,7 +21,7 @@ from jrbd._simulation.methods import Linearized, Method, StepGradient, X, advanc
 from jrbd._simulation.stability import instability
 
 
-def joint_torques(robot: Robot, u: Float[Array, "nu"]) -> V:
+def input_torques(robot: Robot, u: Float[Array, "nu"]) -> V:
     """`u` at the actuated joints, and zero at the others."""
     return jnp.dot(np.eye(robot.nv, dtype=u.dtype)[:, robot.actuated_indices], u)
 
@@ -71,7 +71,7 @@ def _step_and_acceleration(
     method: Method,
 ) -> tuple[X, V]:
     q, v = jnp.split(x, [robot.nq])
-    mechanism = Mechanism(robot, joint_torques(robot, u), f_ext, passive, constraints, known)
+    mechanism = Mechanism(robot, input_torques(robot, u), f_ext, passive, constraints, known)
     a = _stepped(mechanism, dt, method).acceleration(q, v)
     return jnp.concatenate(advance(robot, lambda *_: a, q, v, dt, method)), a
 

@@ -16,7 +16,7 @@ from jrbd._model.configuration import Q, Scalar, V, difference, integrate
 from jrbd._model.constraint import Constraints
 from jrbd._model.robot import Robot
 from jrbd._simulation.horizon import is_one_kernel
-from jrbd._simulation.integrators import integrator, joint_torques, remembered_step, step_jacobian
+from jrbd._simulation.integrators import input_torques, integrator, remembered_step, step_jacobian
 from jrbd._simulation.mechanism import Mechanism
 from jrbd._simulation.methods import SINGLE_STAGE, Method, StepGradient, X, repeated, repeated_gradient, substep
 from jrbd._simulation.plant.integrators import Stepped
@@ -84,7 +84,7 @@ def plant_step(
     if isinstance(robot, Plant):
         steps = stepper(robot, dt, f_ext, passive, method, substeps, constraints)
         return steps.step(steps.start(x), u).x
-    tau, dt = joint_torques(robot, u), substep(dt, substeps)
+    tau, dt = input_torques(robot, u), substep(dt, substeps)
     options: Options = dict(f_ext=f_ext, passive=passive, method=_robot_method(method), constraints=constraints)
 
     def step(x: X) -> X:
@@ -172,7 +172,7 @@ def plant_step_gradient(
     if isinstance(robot, Plant):
         return stepper(robot, dt, f_ext, passive, method, substeps, constraints).gradient(x, u)
     method = _robot_method(method)
-    mechanism, dt = Mechanism(robot, joint_torques(robot, u), f_ext, passive, constraints), substep(dt, substeps)
+    mechanism, dt = Mechanism(robot, input_torques(robot, u), f_ext, passive, constraints), substep(dt, substeps)
 
     def step(x: X) -> X:
         return plant_step(robot, x, u, dt, f_ext=f_ext, passive=passive, method=method, constraints=constraints)

@@ -17,7 +17,7 @@ from jrbd.spatial._algebra import (
 )
 from jrbd.spatial._rotations import Matrix, Vector, skew
 
-Axes = tuple[int | None, ...]
+TurningAxes = tuple[int | None, ...]
 """For each of a transform's rotations, its `turning_axis`."""
 
 
@@ -81,14 +81,14 @@ class Transform(NamedTuple):
         linear = self.to_parent(f[:3])
         return jnp.concatenate([linear, self.to_parent(f[3:]) + jnp.cross(self.position, linear)])
 
-    def _tensor_to_parent(self, tensor: Matrix, axes: Axes | None, *, is_symmetric: bool) -> Matrix:
+    def _tensor_to_parent(self, tensor: Matrix, axes: TurningAxes | None, *, is_symmetric: bool) -> Matrix:
         for R, axis in reversed(list(zip(self.rotations, axes or [None] * len(self.rotations), strict=True))):
             tensor = R @ tensor @ R.T if axis is None else _turned_about(axis, R, tensor)
             tensor = symmetric(tensor) if is_symmetric else tensor
         return tensor
 
     @jax.jit(static_argnums=2)
-    def inertia_to_parent(self, inertia: Inertia, axes: Axes | None = None) -> Inertia:
+    def inertia_to_parent(self, inertia: Inertia, axes: TurningAxes | None = None) -> Inertia:
         """Any symmetric 6 × 6 inertia, such as an articulated one, in the parent's frame."""
         A = self._tensor_to_parent(inertia[:3, :3], axes, is_symmetric=True)
         B = self._tensor_to_parent(inertia[:3, 3:], axes, is_symmetric=False)

@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,6 +77,15 @@ def _operand_homes(nodes: Sequence[Node], operands: dict[int, list[Place]]) -> d
     """Of the inputs of a loop's body that are among these operands."""
     inputs = ((i, *param) for i, (kind, _, _, param) in enumerate(nodes) if kind == "input")
     return {i: operands[operand][element] for i, operand, element in inputs if operand in operands}
+
+
+class _Number(NamedTuple):
+    """The new value of a carry that is no table."""
+
+    handle: int
+    type: str
+    carry: Place
+    is_replaceable: bool
 
 
 class Block(Placement):
@@ -264,21 +274,21 @@ class Block(Placement):
         return [times.get(i, -1) >= free_from.get(k, 0) for k, i in enumerate(nodes_of(body.outputs[0]))]
 
     def _carry_moves(self, body: Function, types: Sequence[str | Table], carries: Sequence[Place]) -> list[Move]:
-        """The moves that end a loop's step, after those of its rows. None reads a carry, so any order will do."""
+        """The moves that end a loop's step, after those of its rows. No move reads a carry, so any order will do."""
         moves, numbers = [], []
         for handle, t, carry, is_replaceable in zip(body.outputs[0], types, carries, self._replaceable(body)):
             if not isinstance(t, Table):
-                numbers.append((is_replaceable, handle, t, carry))
+                numbers.append(_Number(handle, t, carry, is_replaceable))
             elif (source := self.homes[node_of(handle)]) != carry:
                 moves.append(Move(t, self._copy_of(handle) if source in carries else source, carry))
         # Both rows of slots have one layout, so neighbours that must wait are moved together.
-        spares = self.scratch.region([t for _, _, t, _ in numbers], self.lanes).slots
-        for (is_replaceable, handle, t, carry), spare in zip(numbers, spares):
-            self.store(handle, t, carry if is_replaceable else spare)
-        for is_replaceable, group in itertools.groupby(zip(numbers, spares), lambda pair: pair[0][0]):
+        spares = self.scratch.region([number.type for number in numbers], self.lanes).slots
+        for number, spare in zip(numbers, spares):
+            self.store(number.handle, number.type, number.carry if number.is_replaceable else spare)
+        for is_replaceable, group in itertools.groupby(range(len(numbers)), lambda k: numbers[k].is_replaceable):
             if not is_replaceable:
                 run = list(group)
-                ((*_, carry), spare), ((_, _, t, last), _) = run[0], run[-1]
-                size = last.entry(t, 1).offset - carry.offset
-                moves.append(Move(Table(BOOL, size), Place(spare.offset, 1), Place(carry.offset, 1)))
+                first, last = numbers[run[0]], numbers[run[-1]]
+                as_bytes = Table(BOOL, last.carry.entry(last.type, 1).offset - first.carry.offset)
+                moves.append(Move(as_bytes, Place(spares[run[0]].offset, 1), Place(first.carry.offset, 1)))
         return moves

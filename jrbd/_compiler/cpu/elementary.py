@@ -100,7 +100,7 @@ def write(code: Code, step: Math) -> None:
     """A series is one long chain of operations, so a few vectors go through it side by side."""
     lanes = code.module.target.vector_bytes // SIZES[step.type]
     vectors = -(-step.count // lanes)  # Rows are padded to whole vectors.
-    rounds = -(-vectors // (code.module.target.registers // 8))
+    rounds = -(-vectors // (code.module.target.registers // 8))  # A series keeps about eight values alive.
     together = -(-vectors // rounds) * lanes
     count, together = (vectors * lanes, together) if step.name in _SERIES else (step.count, 1)
     rows = "".join(f"ptr {code.at('%s', offset)}, " for offset in step.regions)

@@ -27,7 +27,7 @@ from jrbd._compiler.cpu.plan import (
     Stretch,
     lanes_for,
 )
-from jrbd._compiler.cpu.rearranged import origins_of, shared_entries
+from jrbd._compiler.cpu.rearranged import Origins, origins_of, shared_entries
 from jrbd._compiler.cpu.steps import CONTEXT, write_steps
 from jrbd._compiler.cpu.target import Processor
 from jrbd._compiler.graph.nodes import (
@@ -118,6 +118,22 @@ def single_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buff
     return Kernel(str(module), 1, _operations(steps))
 
 
+def _copied_results(
+    nodes: Sequence[Node], results: Sequence[Sequence[int]], uniform: Sequence[bool]
+) -> tuple[dict[int, Origins], set[int]]:
+    """A result that only joins or rearranges tables is written straight from those.
+
+    Gives the origins of the rearranged ones, and the nodes that then need not run.
+    """
+    returned = [i for i in only_returned(nodes, results) if not uniform[i]]
+    origins = {i: found for i in returned if (found := origins_of(nodes, handle_of(i)))}
+    # Each lane would get a copy of a shared table, however little of it the result takes.
+    origins = {i: found for i, found in origins.items() if shared_entries(nodes, uniform, found) <= found.handles.size}
+    joins = {i for i in returned if nodes[i][0] == "join"}
+    loops = {loop for i in origins for loop in nodes_of(nodes[i][2])}
+    return origins, {*joins, *origins, *loops}
+
+
 def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffer], target: Processor) -> Kernel:
     """Vector code with one problem in each lane. What depends on shared operands alone is computed once a worker."""
     (nodes, results), module, scratch = prepared(function, target), Module(target), Scratch(target)
@@ -132,12 +148,8 @@ def batch_kernel(function: Function, ins: Sequence[Buffer], outs: Sequence[Buffe
     read = {j for i, node in enumerate(nodes) if not uniform[i] for j in nodes_of(node[2])}
     read.update(j for result, is_terms in zip(results, is_scattered) if not is_terms for j in nodes_of(result))
     unread = {node_of(result[0]) for result, is_terms in zip(results, is_scattered) if is_terms} - read
-    # A result that only joins or rearranges tables is written straight from those.
-    returned = [i for i in only_returned(nodes, results) if not uniform[i]]
-    origins = {i: found for i in returned if (found := origins_of(nodes, handle_of(i)))}
-    # Each lane would get a copy of a shared table, however little of it the result takes.
-    origins = {i: found for i, found in origins.items() if shared_entries(nodes, uniform, found) <= found.handles.size}
-    unread.update([i for i in returned if nodes[i][0] == "join"], origins, *(nodes_of(nodes[i][2]) for i in origins))
+    origins, copying = _copied_results(nodes, results, uniform)
+    unread.update(copying)
     once = Block(scratch, nodes, [i for i in range(len(nodes)) if uniform[i]], homes, uniform, 1).finish(read)
     order = [i for i in range(len(nodes)) if not uniform[i] and i not in unread]
     block = Block(scratch, nodes, order, homes, uniform, lanes)

@@ -14,6 +14,7 @@ Item = int | list[int]
 _STEPS_OF_THEIR_OWN = ("loop", "matmul", "pack", "join", "scatter_add")
 _CHOICES = ("select", "and", *COMPARISONS)
 _SHARE_OF_CHOICES = 0.04
+"""Found by measurement: dynamics have next to none, and collision and solvers far more."""
 
 
 def routine_of(node: Node) -> tuple[str, str]:

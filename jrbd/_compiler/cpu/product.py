@@ -51,9 +51,9 @@ def planned(
         vectors = targets[::stacked].reshape(-1, k)
 
     rows, columns = _blocking(len(vectors), n, scratch.target.registers)
-    row_blocks = _in_groups(vectors, rows).transpose(0, 2, 1)
+    row_blocks = _in_groups(vectors, rows).transpose(0, 2, 1)  # By block, term and row.
     order = np.lexsort(right == ABSENT)
-    column_blocks = _in_groups(right.T[order], columns).transpose(0, 2, 1)
+    column_blocks = _in_groups(right.T[order], columns).transpose(0, 2, 1)  # By block, term and column.
     is_needed = (column_blocks != ABSENT).any(2)
     is_needed[:, 0] |= ~is_needed.any(1)  # A loop runs at least once.
     inner = np.nonzero(is_needed)[1]

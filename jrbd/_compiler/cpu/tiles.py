@@ -6,7 +6,7 @@ from jrbd._compiler.cpu.ir import SCALARS, STORED, Code, indices, suffix, vector
 from jrbd._compiler.graph.nodes import FLOATS, SIZES
 
 _CACHE_LINE = 64
-# In bytes. The processor does not foresee the writes to so many long rows at once.
+# In bytes. The processor does not foresee the writes to so many long rows at once, so it is told `_LEAD` ahead.
 LONG_ROW, _LEAD = 2048, 512
 
 

@@ -89,7 +89,7 @@ def _only_if(g: Graph, is_taken: int, x: Value) -> Value:
 
 
 def _merged(g: Graph, t: str, is_taken: int, new: Value, old: Value | None, is_chosen: bool = False) -> Value:
-    """`new` in the lanes that take its side, and `old` in the others, as its base is already if it `is_chosen`."""
+    """`new` in the lanes that take its side, and `old` in the others. `is_chosen` if its base holds both already."""
     new = _only_if(g, is_taken, new)
     if old is None:
         return new

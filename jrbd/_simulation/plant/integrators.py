@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jrbd._boundary import public
+from jrbd._compiler.fuse import call_with_tangent
 from jrbd._dynamics.mass import Square
 from jrbd._dynamics.rnea import Wrenches
 from jrbd._forces.actuators import Inputs, activation_rates, activations_after
@@ -169,9 +170,11 @@ _fused_known_step = public(_known_step)
 _Arguments = tuple[Plant, X, Inputs, Scalar, Wrenches | None]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _differentiable_step(method: PlantMethod, arguments: _Arguments, guesses: Guesses) -> Stepped:
-    return _solved_step(*arguments, guesses, method)
+    def step(arguments: _Arguments, guesses: Guesses) -> Stepped:
+        return _solved_step(*arguments, guesses, method)
+
+    return call_with_tangent(step, functools.partial(_step_tangent, method), arguments, guesses)
 
 
 def _step_tangent(method: PlantMethod, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Stepped, Stepped]:
@@ -184,9 +187,6 @@ def _step_tangent(method: PlantMethod, primals: tuple[Any, ...], tangents: tuple
 
     change, _ = sparse_jvp(following, primals[0], tangents[0])
     return stepped, Stepped(change, jnp.zeros_like(stepped.guesses))
-
-
-_differentiable_step.defjvp(_step_tangent, symbolic_zeros=True)
 
 
 def advance_plant(
