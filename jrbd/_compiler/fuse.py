@@ -11,6 +11,7 @@ import numpy as np
 from jrbd._arrays import fresh
 from jrbd._compiler import primitive, unstable
 from jrbd._compiler.devices import check_not_forked
+from jrbd._compiler.frames import roomy
 from jrbd._compiler.graph.nodes import Unsupported
 from jrbd._compiler.program import Program, put, specs_of, take
 from jrbd._compiler.scalarize import scalarize
@@ -24,6 +25,7 @@ BACKENDS = ("auto", "xla")
 _SMALL_FUNCTION = 4000
 
 
+@roomy
 def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: str, is_users: bool = False) -> R:
     """`fn(*args)` as one kernel, traced now. Every leaf of `args` is an array.
 
@@ -35,7 +37,7 @@ def call_fused(name: str, fn: Callable[..., R], args: tuple[Any, ...], backend: 
     with jax.default_matmul_precision("highest"), unstable.meshless(), advising(name):
         jaxpr, result = jax.make_jaxpr(lambda *xs: fn(*structure.unflatten(xs)), return_shape=True)(*specs)
     if jaxpr.effects:
-        warnings.warn(f"`{name}` runs on plain XLA, not as a kernel: it has side effects.", FallbackWarning, 2)
+        warnings.warn(f"`{name}` runs on plain XLA, not as a kernel: it has side effects.", FallbackWarning, 3)
         return fn(*args)
     jaxpr, operands = unstable.hoisted(jaxpr, leaves)
     program = Program.from_jaxpr(name, jaxpr, backend)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from jrbd._arrays import usual_promotion
 from jrbd._compiler import unstable
+from jrbd._compiler.frames import roomy
 from jrbd._compiler.graph.nodes import Function
 from jrbd._compiler.scalarize import scalarize
 
@@ -72,6 +73,7 @@ class Program:
             yield
 
     @functools.cached_property
+    @roomy
     def jaxpr(self) -> unstable.Jaxpr:
         with self.mode():
             return jax.make_jaxpr(self.fn)(*self.ins)

@@ -19,6 +19,7 @@ from jrbd._compiler.cpu.buffers import Buffer, Mode
 from jrbd._compiler.cpu.cache import cached
 from jrbd._compiler.cpu.handler import api_version
 from jrbd._compiler.cpu.kernel import Kernel, batch_kernel, single_kernel
+from jrbd._compiler.frames import roomy
 from jrbd._compiler.graph.nodes import Function, Unsupported
 from jrbd._compiler.program import Program
 
@@ -50,6 +51,7 @@ def _kernel(is_single: bool, *parts: Any) -> Kernel:
     return Kernel(*json.loads(zlib.decompress(cached(name, make))))
 
 
+@roomy
 def compiled(program: Program, ins: tuple[Mode, ...] | None, summed: tuple[bool, ...]) -> LoadedKernel:
     """The kernel for operands of these modes, or for one problem."""
     host = target.host()
