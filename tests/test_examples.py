@@ -3,21 +3,14 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scripts import command_for
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("[!_]*.py"))
-# Runs a script as Python would, but with a viewer that does not wait for Ctrl+C.
-WITHOUT_WAITING = """
-import os, runpy, sys, jrbd
-jrbd.Viewer.wait = lambda self: None
-del sys.argv[0]
-sys.path.insert(0, os.path.dirname(sys.argv[0]))
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
+WITHOUT_WAITING = "import jrbd; jrbd.Viewer.wait = lambda self: None"  # For Ctrl+C.
 
 
 class Report:
@@ -144,9 +137,9 @@ def trajectory_optimization(report):
 def test_example(example, tmp_path):
     assert example.stem in globals(), "Each example needs a function of its name here, that checks its report."
     plot = tmp_path / "plot.png"
-    command = [sys.executable, example, "--quick", "--plot", plot]
+    command = command_for(example, "--quick", "--plot", plot)
     if has_view := '"--view"' in example.read_text(encoding="utf-8"):
-        command = [sys.executable, "-c", WITHOUT_WAITING, *command[1:], "--view"]
+        command = command_for(example, "--quick", "--plot", plot, "--view", before=WITHOUT_WAITING)
     environment = os.environ | {"MPLBACKEND": "Agg"}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr

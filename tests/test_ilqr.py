@@ -1,7 +1,6 @@
 """iLQR against the Riccati recursion and SciPy, and its derivatives against finite differences."""
 
 import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +12,7 @@ import pytest
 from checks import assert_close, slope
 from jax.flatten_util import ravel_pytree
 from scipy.optimize import minimize
+from scripts import command_for
 
 import jrbd
 from jrbd._optimal.jacobians import sheared
@@ -296,7 +296,7 @@ def test_jacobians_by_loops_in_either_mode_give_the_same_plan(monkeypatch):
 
 
 def test_both_solvers_run_under_sharding():
-    subprocess.run([sys.executable, Path(__file__).with_name("optimal_sharded.py")], check=True, timeout=300)
+    subprocess.run(command_for(Path(__file__).with_name("optimal_sharded.py")), check=True, timeout=300)
 
 
 @pytest.mark.parametrize(
