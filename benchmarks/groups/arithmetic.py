@@ -1,4 +1,4 @@
-"""Each kernel's operation count, and its share of the core's peak arithmetic rate."""
+"""Each kernel's operation count, and its rate of arithmetic beside that of a tuned matrix product."""
 
 import jax
 import numpy as np
@@ -49,8 +49,8 @@ def operations(function, shared=0):
 
 def run(subjects, peers):
     a, b, c = np.random.default_rng(0).normal(size=(3, SIDE, SIDE))
-    peak = Call(lambda: np.matmul(a, b, out=c), SIDE**3, lambda: None)
-    header = ["Robot", "Function", "Operations", "Bytes in and out", "Nanoseconds", "Share of peak"]
+    product = Call(lambda: np.matmul(a, b, out=c), SIDE**3, lambda: None)
+    header = ["Robot", "Function", "Operations", "Bytes in and out", "Nanoseconds", "Rate over BLAS's"]
     table = Table("For one state, on one core, in float64.", header)
     for subject in subjects:
         for name, (function, arity, states) in KERNELS.items():
@@ -58,6 +58,6 @@ def run(subjects, peers):
             jaxpr = jax.make_jaxpr(function)(subject.robot, *state)
             count = operations(scalarize(jaxpr), len(jax.tree.leaves(subject.robot)))
             moved = 8 * sum(x.size for x in (*state, *jaxpr.out_avals))
-            ours, best = best_times(batched(function, arity=arity, states=states).calls(subject)[0], peak)
+            ours, best = best_times(batched(function, arity=arity, states=states).calls(subject)[0], product)
             table.add(subject.name, name, f"{count:,}", f"{moved:,}", figure(ours * 1e9), f"{count * best / ours:.0%}")
     return table

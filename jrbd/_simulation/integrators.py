@@ -85,7 +85,7 @@ def remembered_step(passive: bool, method: Method, arguments: _Arguments) -> X:
     return _step_and_acceleration(*arguments, None, passive, method)[0]
 
 
-def _step_tangent(passive: bool, method: Method, primals: tuple[Any], tangents: tuple[Any]) -> tuple[X, X]:
+def _step_tangent(passive: bool, method: Method, primals: tuple[_Arguments], tangents: Any) -> tuple[X, X]:
     x, a = _step_and_acceleration(*primals[0], None, passive, method)
     known = jax.lax.stop_gradient(a)
     change, _ = sparse_jvp(
